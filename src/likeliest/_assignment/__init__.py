@@ -1,0 +1,1 @@
+"""The rule that picks a sample, and how sure it is."""

@@ -1,0 +1,174 @@
+"""The answer to "which sample?", with everything beyond the choice worked out only when it is read."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from likeliest._assignment.scoring import Scored
+from likeliest._assignment.typicality import Typicality
+from likeliest._assignment.uncertainty import Errors, estimate_errors
+from likeliest._runtime.checks import check_probability
+from likeliest._runtime.precision import require_float64
+from likeliest._runtime.ties import first_highest
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ATYPICAL = 0.01
+_LABELS_IN_A_SENTENCE = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assignment:
+    """Which sample fits best, and how sure that is.
+
+    Attributes
+    ----------
+    best
+        The label of the sample with the highest score; of equal scores, the first listed.
+    scores
+        Each sample's score, in the order given.
+    probabilities
+        The probability, given the data, that each sample comes from the best candidate.
+    risk
+        The probability that ``best`` is wrong.
+    """
+
+    _labels: Sequence[Hashable]
+    _scores: np.ndarray
+    _scored: Scored
+    _find_typicality: Callable[[], Typicality] | None
+
+    @property
+    def best(self) -> Any:
+        return self._labels[first_highest(self._scores)]
+
+    @property
+    def scores(self) -> pd.Series:
+        return self._series(self._scores, "score")
+
+    @property
+    def probabilities(self) -> pd.Series:
+        return self._series(self._errors.probabilities, "probability")
+
+    @property
+    def risk(self) -> float:
+        # The sum of the others keeps the digits that 1 - p would lose.
+        return min(float(np.delete(self._errors.probabilities, first_highest(self._scores)).sum()), 1.0)
+
+    def confidence_set(self, level: float = 0.95) -> list[Any]:
+        """The samples that cannot be ruled out, in the order given.
+
+        The set holds any given best candidate with probability at least ``level``.
+        """
+        return [label for label, kept in zip(self._labels, self._in_set(level)) if kept]
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A table with a row for each sample.
+
+        Its columns are ``n``, ``score``, ``standard_error``, ``probability``, ``in_set`` (the confidence
+        set at ``level``), ``typicality`` with its Monte Carlo error ``typicality_error``, and the counts of
+        rows that are ``impossible`` under the hypothesis or were ``omitted`` as missing.
+
+        Typicality is the two-sided p-value of the score among samples of that size from the hypothesis
+        itself. It is NaN if the hypothesis cannot be simulated.
+        """
+        moments, impossible, omitted = self._scored
+        n = moments.count
+        own_error = np.sqrt(moments.squares / np.maximum(n * (n - 1.0), 1))
+        error = np.where((n > 1) & np.isfinite(own_error), own_error, self._errors.scale)
+        columns = {
+            "n": n + impossible,
+            "score": self._scores,
+            "standard_error": np.where(impossible > 0, 0.0, error),
+            "probability": self._errors.probabilities,
+            "in_set": self._in_set(level),
+            "typicality": self._typicality.p_value,
+            "typicality_error": self._typicality.error,
+            "impossible": impossible,
+            "omitted": omitted,
+        }
+        return pd.DataFrame(columns, index=self._index)
+
+    def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
+        """Draw each score with its own interval at ``level``, and mark the best and the confidence set."""
+        from likeliest._plots.scores import plot_scores
+
+        kept = self._in_set(level)
+        intervals = self._errors.quantile(np.array([1 - level, 1 + level]) / 2)
+        return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._scores), level, ax)
+
+    def report(self, level: float = 0.95) -> str:
+        """The whole summary as text, followed by the result in one plain sentence."""
+        return self._text(level, max_rows=None)
+
+    def _verdict(self, level: float) -> str:
+        labels = [str(label) for label in self.confidence_set(level)]
+        if len(labels) == 1:
+            rivals = "every other sample is ruled out"
+        elif len(labels) <= _LABELS_IN_A_SENTENCE:
+            rivals = f"the best is one of {', '.join(labels[:-1])} and {labels[-1]}"
+        else:
+            rivals = f"the best is one of {len(labels)} samples"
+        chance = f"{self.risk:.2g}" if self.risk >= 1e-4 else "below 0.0001"
+        return (
+            f"Sample {self.best} fits best, and the probability that this is wrong is {chance}; "
+            f"with {100 * level:g}% confidence, {rivals}."
+        )
+
+    def _text(self, level: float, max_rows: int | None) -> str:
+        table = self._shown(level).to_string(max_rows=max_rows, float_format="{:.7g}".format)
+        return "\n".join([table, "", *self._remarks(level)])
+
+    def __repr__(self) -> str:
+        return self._text(0.95, max_rows=60)
+
+    def _repr_html_(self) -> str:
+        table = self._shown(0.95).to_html(max_rows=60, float_format="{:.7g}".format)
+        return table + "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks(0.95))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled code cannot be pickled, so what still needs it is worked out now.
+        return vars(self) | {"_typicality": self._typicality, "_find_typicality": None}
+
+    def _shown(self, level: float) -> pd.DataFrame:
+        table = self.summary(level)
+        for name in ("probability", "typicality", "typicality_error"):
+            table[name] = table[name].map("{:.4f}".format)
+        table["standard_error"] = table["standard_error"].map("{:.3g}".format)
+        return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])
+
+    def _remarks(self, level: float) -> list[str]:
+        best, typicality = first_highest(self._scores), self._typicality
+        if typicality.unavailable:
+            return [self._verdict(level), f"Typicality is not available. {typicality.unavailable}"]
+        if typicality.p_value[best] + 2 * typicality.error[best] >= _ATYPICAL:
+            return [self._verdict(level)]
+        if typicality.is_high[best]:
+            return [self._verdict(level), "It is more concentrated than a sample from the hypothesis would be."]
+        return [self._verdict(level), "Even so, it fits worse than a sample from the hypothesis would."]
+
+    def _in_set(self, level: float) -> np.ndarray:
+        return self._errors.p_values > 1 - check_probability("level", level)
+
+    def _series(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(values, index=self._index, name=name, copy=True)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._labels)
+
+    @cached_property
+    def _errors(self) -> Errors:
+        return estimate_errors(self._scores, self._scored.moments)
+
+    @cached_property
+    def _typicality(self) -> Typicality:
+        assert self._find_typicality is not None
+        require_float64()
+        return self._find_typicality()

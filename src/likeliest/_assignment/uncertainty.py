@@ -1,0 +1,164 @@
+"""How far each score may be from its expectation, and what follows for the choice of the best.
+
+Log densities are skewed. A small sample that has missed the long tail looks both better and more
+precise than it is, so its own variance and skewness cannot be taken at face value. Both are drawn
+towards those of the other samples, and the variance is let grow on the side of the long tail, as in
+Wilson's interval for a proportion. ``docs/uncertainty.md`` gives the formulas, and
+``benchmarks/coverage.py`` is the simulation by which the constants below were chosen.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr, stdtr, stdtrit
+
+from likeliest._assignment.moments import Moments
+from likeliest._runtime.ties import rounding
+
+_SKEW_BIAS = 14  # a sample of n shows about n / (n + this) of a large skewness
+_SKEW_LIMIT = 4
+_SKEW_PRIOR, _SKEW_PRIOR_ROWS = 3, 20
+_SKEW_VOTE_ROWS = 40  # the most that one sample counts for in the common skewness
+_SKEW_COMMON_ROWS = 100  # what the common skewness counts for against a sample's own
+_SPREAD_PRIOR, _SPREAD_PRIOR_SAMPLES = 1.5, 3  # the variance of log variances between samples
+_DEGREES_KEPT = 2 / 3  # a variance of skewed values is noisier than a chi-square
+_RIVALS = 128
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The law of each expected score about its estimate: a Student t, stretched on one side.
+
+    A score of -inf is certainly not the best, and takes no part.
+    """
+
+    score: np.ndarray
+    scale: np.ndarray
+    degrees: np.ndarray
+    """Degrees of freedom; 0 for a single observation, which says nothing about its own spread."""
+    stretch: np.ndarray
+    """The change in variance, as a share, for each scale that the truth is above the score."""
+
+    def _only(self, chosen: np.ndarray) -> "Errors":
+        return Errors(self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen])
+
+    def cdf(self, grid: np.ndarray) -> np.ndarray:
+        """The probability that each expected score (rows) is at most each point (columns)."""
+        distance = (grid - self.score[:, None]) / self.scale[:, None]
+        return stdtr(np.maximum(self.degrees, 1)[:, None], _unstretch(distance, self.stretch[:, None]))
+
+    def quantile(self, chance: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`cdf`."""
+        t = stdtrit(np.maximum(self.degrees, 1)[:, None], chance)
+        half = np.maximum(self.stretch[:, None] * t, 0) / 2
+        return self.score[:, None] + self.scale[:, None] * t * (half + np.hypot(1, half))
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """The probability that each has the highest expected score."""
+        possible = np.isfinite(self.score)
+        result = np.zeros(len(self.score))
+        result[possible] = _chance_of_highest(self._only(possible))
+        return result
+
+    @cached_property
+    def p_values(self) -> np.ndarray:
+        """For each, the p-value of the claim that no other is better."""
+        possible = np.isfinite(self.score)
+        result = np.zeros(len(self.score))
+        result[possible] = _p_values(self._only(possible))
+        return result
+
+
+def _unstretch(distance: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+    return distance / np.sqrt(1 + np.maximum(stretch * distance, 0))
+
+
+def estimate_errors(score: np.ndarray, moments: Moments) -> Errors:
+    """The errors of means of independent values, from their moments."""
+    n, possible = np.maximum(moments.count, 1), np.isfinite(score)
+    size = np.where(possible, np.abs(score), 0)
+    # Powers overflow for a score below -1e100; such a sample is then as uncertain as it is low.
+    overflowed = ~np.isfinite(moments.cubes) | ~np.isfinite(moments.squares)
+    deviation = np.where(overflowed, size * np.sqrt(n), np.sqrt(moments.squares / np.maximum(n - 1, 1)))
+    varies = possible & (deviation > rounding(size))
+    deviation = np.where(varies, deviation, 1.0)
+
+    own_skew = np.where(varies & ~overflowed, moments.cubes, 0) / deviation / deviation / deviation
+    own_skew *= np.sqrt(n) / np.maximum(n - 1, 1) ** 1.5
+    skew, weight = _moderate_skewness(own_skew, n, varies), np.zeros(len(n))
+    overall = _overall_deviation(score[possible], n[possible], np.where(varies, deviation, 0)[possible])
+    if varies.any():
+        moderated, weight = _moderate_deviation(deviation, skew, n, varies)
+        deviation = np.where(varies, np.maximum(deviation, moderated), np.where(n > 1, moderated, overall))
+    else:
+        deviation = np.full(len(n), overall)
+    return Errors(score, np.maximum(deviation / np.sqrt(n), rounding(size)), n - 1.0, weight * skew / np.sqrt(n))
+
+
+def _moderate_skewness(own: np.ndarray, n: np.ndarray, varies: np.ndarray) -> np.ndarray:
+    own = np.clip(own * (1 + _SKEW_BIAS / n), -_SKEW_LIMIT, _SKEW_LIMIT)
+    votes = np.minimum(n, _SKEW_VOTE_ROWS) * varies
+    seen = votes @ own
+    prior = _SKEW_PRIOR * (1 if seen > votes.sum() else -1)  # the long tail is the lower one unless the data object
+    common = (seen + prior * _SKEW_PRIOR_ROWS) / (votes.sum() + _SKEW_PRIOR_ROWS)
+    return (n * varies * own + _SKEW_COMMON_ROWS * common) / (n * varies + _SKEW_COMMON_ROWS)
+
+
+def _moderate_deviation(
+    deviation: np.ndarray, skew: np.ndarray, n: np.ndarray, varies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Empirical Bayes on the log variances; also the weight that each sample's own variance keeps."""
+    noise = (2 + 1.5 * skew**2) / np.maximum(n - 1, 1)  # the kurtosis of a gamma law with this skewness
+    log_variance = 2 * np.log(deviation) + np.minimum(noise / 2, 1)
+    spread = _SPREAD_PRIOR
+    for _ in range(3):
+        weight = varies * spread / (spread + noise)
+        centre = weight @ log_variance / weight.sum()
+        explained = weight**2 @ (log_variance - centre) ** 2 / 2 + weight @ noise
+        spread = (_SPREAD_PRIOR_SAMPLES * _SPREAD_PRIOR + explained) / (_SPREAD_PRIOR_SAMPLES + varies.sum())
+    return np.exp((centre + weight * (log_variance - centre)) / 2), weight
+
+
+def _overall_deviation(score: np.ndarray, n: np.ndarray, deviation: np.ndarray) -> float:
+    """The standard deviation of all rows together: the spread if all the samples had one law."""
+    parts = np.append(np.sqrt(n - 1) * deviation, np.sqrt(n) * (score - np.average(score, weights=n)))
+    return np.hypot.reduce(parts) / np.sqrt(max(n.sum() - 1, 1))
+
+
+def _p_values(errors: Errors) -> np.ndarray:
+    """Each sample against its strongest rival, with Sidak's correction for the number of rivals."""
+    judged = errors.degrees > 0
+    strength = np.where(judged, errors.score - 3 * errors.scale, -np.inf)
+    rivals = errors._only(np.argsort(-strength, kind="stable")[: min(_RIVALS, judged.sum())])
+    scale = np.hypot(errors.scale[:, None], rivals.scale)
+    own, other = (errors.scale[:, None] / scale) ** 2, (rivals.scale / scale) ** 2
+    stretch = np.maximum(errors.stretch, 0)[:, None] * own**1.5 + np.maximum(-rivals.stretch, 0) * other**1.5
+    degrees = _DEGREES_KEPT / (own**2 / np.maximum(errors.degrees, 1)[:, None] + other**2 / rivals.degrees)
+    lead = rivals.score - errors.score[:, None]
+    is_ahead = (lead > rounding(rivals.score)) & judged[:, None]
+    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch)), 1.0).min(1, initial=1.0)
+    with np.errstate(divide="ignore"):
+        return -np.expm1(max(len(single) - 1, 1) * np.log1p(-single))
+
+
+def _chance_of_highest(errors: Errors) -> np.ndarray:
+    """Integrate over the value of the highest, on a grid refined until no cell holds much of its law."""
+    leaders = errors._only(np.argsort(-errors.score, kind="stable")[:4])
+    grid = np.unique(np.append(leaders.quantile(ndtr(np.linspace(-7.5, 7.5, 61))), errors.quantile(1 - 1e-12).max()))
+    log_cdf = np.log(np.maximum(errors.cdf(grid), 1e-300))
+    for _ in range(200):
+        middles = ((grid[1:] + grid[:-1]) / 2)[np.diff(np.exp(log_cdf.sum(0))) > 1 / 256]
+        middles = np.setdiff1d(middles, grid)
+        if not len(middles):
+            break
+        grid = np.append(grid, middles)
+        order = grid.argsort()
+        grid, log_cdf = grid[order], np.hstack([log_cdf, np.log(np.maximum(errors.cdf(middles), 1e-300))])[:, order]
+    # Within a cell, each takes the share of the highest's mass that its own CDF's growth accounts for.
+    growth = np.maximum(np.diff(log_cdf), 0)
+    total = growth.sum(0)
+    mass = np.exp(log_cdf[:, 1:].sum(0)) * -np.expm1(-total)
+    chances = growth @ (mass / np.where(total > 0, total, 1))
+    return chances / chances.sum()

@@ -1,0 +1,186 @@
+"""Reading samples from the files that people save."""
+
+import csv
+import io
+import itertools
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+_SEPARATORS = ",;\t|"
+_LINES_SEARCHED_FOR_HEADER = 100
+_MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "."]
+_GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the user has said about the files."""
+
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    omit_missing: bool = False
+
+
+def read_groups(paths: Sequence[str], by: str | None, values: Sequence[str], form: Format) -> dict[str, pd.DataFrame]:
+    """The ``values`` columns of each sample: one for each label in the column ``by``, or else one for each file."""
+    wanted = [*values, *([] if by is None else [by])]
+    if len({_plain(name) for name in wanted}) < len(wanted):
+        raise ValueError(f"A column is named twice among {', '.join(wanted)}. Give --by and each --value its own.")
+    if len(set(paths)) < len(paths):
+        raise ValueError("A file is listed twice. List each once.")
+    tables, labels = [], []
+    for path in paths:
+        cells, source = _read_cells(path, wanted, form)
+        tables.append(pd.DataFrame({name: _numbers(cells[name], source, form) for name in values}))
+        labels.append(pd.Series(path, index=cells.index) if by is None else _labels(cells[by], source))
+    grouped = pd.concat(tables, ignore_index=True).groupby(pd.concat(labels).to_numpy(), sort=False)
+    return {str(label): rows for label, rows in grouped}
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    unit: str = "line"
+    separator: str = ","
+
+    def at(self, cells: pd.Series, found: pd.Series) -> str:
+        """Where the first of the cells that were ``found`` is."""
+        return f"{self.name}, {self.unit} {found.idxmax()}: column {cells.name!r}"
+
+
+def _plain(name: object) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def _read_cells(path: str, wanted: Sequence[str], form: Format) -> tuple[pd.DataFrame, _Source]:
+    """The wanted columns, indexed by line number."""
+    name = "standard input" if path == "-" else path
+    content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    if content.startswith(b"PAR1"):
+        table, source = _read_parquet(content, name), _Source(name, "row")
+    else:
+        table, source = _read_text(content, name, wanted, form)
+    if table.empty:
+        raise ValueError(f"{name} has no rows of data. Check that it is the right file.")
+    return pd.DataFrame({column: table.iloc[:, _find(column, list(table), name)] for column in wanted}), source
+
+
+def _read_parquet(content: bytes, name: str) -> pd.DataFrame:
+    try:
+        table = pd.read_parquet(io.BytesIO(content))
+    except ImportError:
+        raise ValueError(f"{name} is a Parquet file, and reading one needs pyarrow: pip install pyarrow.") from None
+    table = table.reset_index(drop=not any(table.index.names))
+    return table.set_axis(table.index + 1)
+
+
+def _read_text(content: bytes, name: str, wanted: Sequence[str], form: Format) -> tuple[pd.DataFrame, _Source]:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding=form.encoding).read()
+    except UnicodeError:
+        raise ValueError(
+            f"{name} is not {form.encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+    skipped, separator = _find_header(text, name, wanted)
+    reader = csv.reader(itertools.islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
+    header, rows, lines = next(reader), [], []
+    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+    try:
+        for row in reader:
+            if not "".join(row).strip() or row == header:
+                continue
+            if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                raise ValueError(
+                    f"{name}, line {skipped + reader.line_num}: the row has {len(row)} fields, but the header has {width}. "
+                    f"Remove the line if it is not data, or put quotes around any value that holds {separator!r}."
+                )
+            rows.append(row[:width])
+            lines.append(skipped + reader.line_num)
+    except csv.Error as error:
+        raise ValueError(f"{name}, line {skipped + reader.line_num}: {error}. Check its quotation marks.") from None
+    return pd.DataFrame(rows, index=lines, columns=header[:width], dtype=str), _Source(name, "line", separator)
+
+
+def _find_header(text: str, name: str, wanted: Sequence[str]) -> tuple[int, str]:
+    """The number of lines above the header, and the separator: the first that show all the wanted columns."""
+    names, nearest = {_plain(column) for column in wanted}, (-1, 0, [""])
+    for number, line in enumerate(itertools.islice(io.StringIO(text), _LINES_SEARCHED_FOR_HEADER)):
+        # A lone column has no separator, and its values may hold decimal commas.
+        for separator in [s for s in _SEPARATORS if s in line] or ["\t"]:
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+            hits = len(names & set(map(_plain, cells)))
+            if hits == len(names):
+                return number, separator
+            if (hits, len(cells)) > nearest[:2]:
+                nearest = hits, len(cells), cells
+    if not text.strip():
+        raise ValueError(f"{name} is empty. Check that it is the right file.")
+    for column in wanted:
+        _find(column, nearest[2], name)
+    raise AssertionError("a header with every column would have been returned")
+
+
+def _find(column: str, header: Sequence[object], name: str) -> int:
+    """The position of a column; stray spaces and letter case matter only if they tell two apart."""
+    exact = [index for index, cell in enumerate(header) if cell == column]
+    matches = exact or [index for index, cell in enumerate(header) if _plain(cell) == _plain(column)]
+    if len(matches) > 1:
+        raise ValueError(f"{name} has {len(matches)} columns named {column!r}. Rename all but one.")
+    if not matches:
+        shown = ", ".join(repr(str(cell)[:40]) for cell in header[:30])
+        raise ValueError(
+            f"{name} has no column {column!r}; its header seems to be {shown}. "
+            "Check --by and --value, and that commas, semicolons or tabs separate the columns."
+        )
+    return matches[0]
+
+
+def _labels(cells: pd.Series, source: _Source) -> pd.Series:
+    labels = cells.astype(str).str.strip()
+    blank = cells.isna() | (labels == "")
+    if blank.any():
+        raise ValueError(f"{source.at(cells, blank)} is empty. Give every row the label of its sample.")
+    return labels
+
+
+def _numbers(cells: pd.Series, source: _Source, form: Format) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(cells):
+        numbers = cells.astype(float)
+    else:
+        numbers = _parse_numbers(cells.astype(str).fillna("").str.strip(), source, form)
+    if np.isinf(numbers).any():
+        raise ValueError(f"{source.at(cells, np.isinf(numbers))} is infinite. Correct or remove that row.")
+    if numbers.isna().any() and not form.omit_missing:
+        raise ValueError(
+            f"{source.at(cells, numbers.isna())} has no value. Pass --nan-policy omit to leave such rows out."
+        )
+    return numbers
+
+
+def _parse_numbers(typed: pd.Series, source: _Source, form: Format) -> pd.Series:
+    missing = typed.str.casefold().isin(_MISSING)
+    text = typed.mask(missing, "nan").str.replace("\N{MINUS SIGN}", "-")
+    if form.decimal == ",":
+        text = text.str.replace(".", "?").str.replace(",", ".")
+    elif form.decimal is None and source.separator == ";":
+        # Those who separate with semicolons may write a thousand as 1.000.
+        dotted = text[text.str.contains(".", regex=False)]
+        if len(dotted) and dotted.str.fullmatch(_GROUPED_THOUSANDS).all():
+            raise ValueError(
+                f"{source.at(typed, text == dotted.iloc[0])} holds {dotted.iloc[0]!r}, where the point may mark "
+                "decimals or thousands. Pass --decimal . for decimals, or remove the thousands marks."
+            )
+    unread = pd.to_numeric(text, errors="coerce").isna() & ~missing
+    if unread.any():
+        value = typed[unread].iloc[0]
+        has_comma = form.decimal != "," and re.fullmatch(r"\D?\d*,\d+(e[+-]?\d+)?", value, re.IGNORECASE)
+        remedy = "Pass --decimal , if the comma marks decimals" if has_comma else "Write it without units or thousands marks"
+        raise ValueError(f"{source.at(typed, unread)} holds {value[:40]!r}, which is not a number. {remedy}.")
+    return text.astype(float)  # unlike to_numeric, this rounds correctly

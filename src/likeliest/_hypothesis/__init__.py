@@ -1,0 +1,1 @@
+"""Turns whatever a user passes into a law."""

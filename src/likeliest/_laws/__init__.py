@@ -1,0 +1,1 @@
+"""Safe, compiled log densities and samplers, read from NumPyro distributions and models."""

@@ -1,0 +1,121 @@
+"""A NumPyro distribution as a law."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jax.tree_util import Partial
+
+from likeliest._laws import safe
+from likeliest._laws.protocol import CannotSimulate, LogDensity, Rows, Sampler, Shape
+from likeliest._runtime.seeds import example_key
+from likeliest._runtime.traced import Traced, trace
+
+VALUE = "value"
+"""The name of the only column of a distribution's rows."""
+
+
+@dataclass(frozen=True)
+class DistributionLaw:
+    """One observation has the distribution's whole shape, batch axes included."""
+
+    columns: dict[str, Shape]
+    log_density: LogDensity
+    sampler: Callable[[], Sampler]
+    covariates: tuple[str, ...] = ()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Parameters:
+    """A distribution taken apart. As a function it is the log density."""
+
+    structure: Any = field(metadata={"static": True})
+    values: list[Any]
+
+    def rebuild(self) -> dist.Distribution:
+        return self.structure.unflatten(self.values)
+
+    def __call__(self, rows: Rows) -> jax.Array:
+        return jax.vmap(functools.partial(_log_density_of_one, self.rebuild()))(rows[VALUE])
+
+
+def read_distribution(distribution: dist.Distribution) -> DistributionLaw:
+    """NumPyro's own classes are wholly described by their parameters; any other is traced afresh."""
+    shape = distribution.shape()
+    leaves, structure = jax.tree.flatten(distribution)
+    if _is_plain(structure):
+        parameters = _Parameters(structure, [_canonical(leaf) for leaf in leaves])
+        return DistributionLaw({VALUE: shape}, parameters, functools.partial(_plain_sampler, parameters))
+
+    def sampler() -> Sampler:
+        return Partial(_draw_each, _trace_draw(distribution))
+
+    density = trace(functools.partial(_log_density_of_one, distribution), np.zeros(shape))
+    return DistributionLaw({VALUE: shape}, Partial(_score_each, density), sampler)
+
+
+def _log_density_of_one(distribution: dist.Distribution, x: jax.Array) -> jax.Array:
+    return safe.log_density(distribution, x).sum()
+
+
+def _canonical(leaf: Any) -> Any:
+    """One type for 1, 1.0 and their NumPy and JAX forms, so that all share compiled code."""
+    if type(leaf) in (int, float):
+        return float(leaf)
+    array = np.array(leaf)
+    if array.dtype == bool:
+        return array
+    if array.ndim == 0:
+        return float(array)
+    return array if array.dtype.kind in "iu" else array.astype(float)
+
+
+def _is_plain(structure: Any) -> bool:
+    try:
+        return _holds_only_numpyro(structure)
+    except (ValueError, TypeError):  # static fields that hold arrays cannot be compared
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _holds_only_numpyro(structure: Any) -> bool:
+    if structure.node_data() is None:
+        return True
+    cls, static = structure.node_data()
+    is_known = safe.is_from_numpyro(cls) or cls in (list, tuple, dict, type(None))
+    is_data = all(isinstance(item, int | float | str) for item in jax.tree.leaves(static))
+    return is_known and is_data and all(map(_holds_only_numpyro, structure.children()))
+
+
+def _trace_draw(distribution: dist.Distribution) -> Traced:
+    try:
+        return trace(functools.partial(safe.draw, distribution), example_key())
+    except (NotImplementedError, ImportError) as error:
+        raise CannotSimulate(f"NumPyro cannot draw from this {type(distribution).__name__}.") from error
+
+
+_CAN_DRAW: set[Hashable] = set()
+
+
+def _plain_sampler(parameters: _Parameters) -> Sampler:
+    if parameters.structure not in _CAN_DRAW:
+        _trace_draw(parameters.rebuild())
+        _CAN_DRAW.add(parameters.structure)
+    return Partial(_draw_together, parameters)
+
+
+def _score_each(density: Traced, rows: Rows) -> jax.Array:
+    return jax.vmap(density)(rows[VALUE])
+
+
+def _draw_together(parameters: _Parameters, key: jax.Array, size: int, covariates: Rows) -> Rows:
+    return {VALUE: safe.draw(parameters.rebuild(), key, (size,))}
+
+
+def _draw_each(draw: Traced, key: jax.Array, size: int, covariates: Rows) -> Rows:
+    return {VALUE: jax.vmap(draw)(jax.random.split(key, size))}

@@ -1,0 +1,165 @@
+"""The log density and draws of any NumPyro distribution, right inside, on and beyond the edges of its support.
+
+NumPyro's own methods do the work wherever they can. They are handed a copy of the distribution
+whose parts are made safe in the same way, so mixtures and other compounds need no code here.
+"""
+
+import copy
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import xlogy
+from numpyro.distributions import constraints, transforms
+from numpyro.distributions.util import sum_rightmost
+
+from likeliest._laws.families import FORMULAS, formula_of, log_class_chances
+from likeliest._laws.samplers import SAMPLERS
+
+# Their parts know the support; what they declare themselves can be too narrow.
+_COMPOUNDS = (
+    dist.ExpandedDistribution,
+    dist.Independent,
+    dist.MaskedDistribution,
+    dist.MixtureGeneral,
+    dist.MixtureSameFamily,
+    dist.TransformedDistribution,
+    dist.Unit,
+    dist.discrete.HurdleProbs,
+    dist.discrete.ZeroInflatedProbs,
+)
+
+
+def log_density(distribution: dist.Distribution, x: Array) -> Array:
+    """``distribution.log_prob(x)`` in float64, with -inf outside the closed support."""
+    x = jnp.asarray(x, dtype=float)
+    safe = _with_safe_parts(distribution)
+    family = _owner(safe, "log_prob", FORMULAS)
+    if family in FORMULAS:
+        value = FORMULAS[family](safe, x)
+    else:
+        # Users' discrete families may index with the value, as they can in NumPyro.
+        is_foreign_count = not is_from_numpyro(family) and is_discrete(safe)
+        value = type(safe).log_prob(safe, x.astype(int) if is_foreign_count else x)
+    if family in _COMPOUNDS or family.__name__ == "_MixtureBase" or safe.support is None:
+        return value
+    return jnp.where(contains(safe.support, x), value, -jnp.inf)
+
+
+def draw(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    """``distribution.sample(key, sample_shape)`` in float64."""
+    return jnp.asarray(_draw_own_type(distribution, key, sample_shape), dtype=float)
+
+
+def _draw_own_type(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    safe = _with_safe_parts(distribution)
+    family = _owner(safe, "sample", SAMPLERS)
+    if family in SAMPLERS:
+        return SAMPLERS[family](safe, key, safe.shape(sample_shape))
+    return type(safe).sample(safe, key, sample_shape)
+
+
+def _owner(distribution: dist.Distribution, method: str, replaced: Collection[type]) -> type:
+    """The nearest class that defines a method or has it replaced here, so a user's override is respected."""
+    return next(cls for cls in type(distribution).__mro__ if cls in replaced or method in vars(cls))
+
+
+def is_from_numpyro(cls: type) -> bool:
+    """Whether NumPyro defines this class."""
+    return cls.__module__.startswith("numpyro.")
+
+
+def is_discrete(distribution: dist.Distribution) -> bool:
+    """Whether the distribution puts all its mass on separate points."""
+    if type(distribution) is dist.TransformedDistribution:
+        return is_discrete(distribution.base_dist)
+    return distribution.support is not None and distribution.support.is_discrete
+
+
+def bounds(support: constraints.Constraint) -> tuple[Any, Any]:
+    """The least and greatest value of each coordinate."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if isinstance(support, type(constraints.boolean)):
+        return 0.0, 1.0
+    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+
+
+def contains(support: constraints.Constraint, x: Array) -> Array:
+    """Whether ``x`` lies in the closure of a support: the formula decides what happens on an edge."""
+    if isinstance(support, constraints.independent):
+        axes = tuple(range(-support.reinterpreted_batch_ndims, 0))
+        return contains(support.base_constraint, x).all(axes)
+    if isinstance(support, constraints.multinomial):
+        return support(x) & (x == jnp.floor(x)).all(-1)
+    if not (hasattr(support, "lower_bound") or hasattr(support, "upper_bound")):
+        return support(x)
+    low, high = bounds(support)
+    inside = (x >= low) & (x <= high) & jnp.isfinite(x)
+    return inside & (x == jnp.floor(x)) if support.is_discrete else inside
+
+
+def _widen(value: Any) -> Any:
+    """A float parameter in float64."""
+    if getattr(value, "dtype", None) in (np.float16, np.float32, jnp.bfloat16):
+        return jnp.asarray(value, dtype=float)
+    return value
+
+
+def _with_safe_parts(distribution: dist.Distribution) -> Any:
+    safe = copy.copy(distribution)
+    vars(safe).update({name: _safe_part(value) for name, value in vars(safe).items()}, _validate_args=False)
+    return safe
+
+
+def _safe_part(value: Any) -> Any:
+    if isinstance(value, dist.Distribution):
+        part = _with_safe_parts(value)
+        part.log_prob = functools.partial(log_density, value)
+        part.sample = functools.partial(_draw_own_type, value)
+        if isinstance(value, dist.CategoricalProbs):
+            part.logits = log_class_chances(part)  # a mixture's weight of 0 stays 0
+        return part
+    if isinstance(value, transforms.AffineTransform):
+        return jax.tree.map(_widen, value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_safe_part, value))
+    return _widen(value)
+
+
+def _simple_steps(steps: list[Any]) -> list[Any]:
+    nested = (_simple_steps(step.parts) if isinstance(step, transforms.ComposeTransform) else [step] for step in steps)
+    return [step for group in nested for step in group]
+
+
+@formula_of(dist.TransformedDistribution)
+def _transformed(d: Any, y: Array) -> Array:
+    """Change of variables, asking the base for the support: a transform's codomain is often too wide."""
+    steps, base = _simple_steps(d.transforms), d.base_dist
+    x, event_dim, log_jacobian, outside = y, d.event_dim, 0.0, 0
+    for step in reversed(steps):
+        spare_dims = event_dim - step.codomain.event_dim
+        if not isinstance(step, transforms.AffineTransform):
+            outside += sum_rightmost(~contains(step.codomain, x), spare_dims)
+        image, x = x, step.inv(x)
+        if isinstance(step, transforms.PowerTransform):  # NumPyro's is 0/0 at the origin
+            stretch = jnp.log(jnp.abs(step.exponent)) + xlogy(step.exponent - 1.0, x)
+        else:
+            stretch = step.log_abs_det_jacobian(x, image)
+        log_jacobian += sum_rightmost(stretch, spare_dims)
+        event_dim = step.domain.event_dim + spare_dims
+
+    discrete = is_discrete(base)
+    if all(step.domain.event_dim == 0 for step in steps) and base.support is not None:
+        # Rounding in the inverse must not push an edge, or a point with mass, off the base's support.
+        nearest = jnp.round(x) if discrete else jnp.clip(x, *bounds(base.support))
+        if discrete or type(base) not in _COMPOUNDS:
+            miss = jnp.abs(functools.reduce(lambda value, step: step(value), steps, nearest) - y)
+            x = jnp.where(miss <= (1e-12 * jnp.abs(y) if discrete else 0), nearest, x)
+    value = sum_rightmost(base.log_prob(x), event_dim - base.event_dim)
+    return jnp.where((outside > 0) | (value == -jnp.inf), -jnp.inf, value if discrete else value - log_jacobian)

@@ -1,0 +1,45 @@
+"""Samplers of the families whose NumPyro ``sample`` is inexact, slow, or needs integer parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+
+from likeliest._laws.protocol import Shape
+from likeliest._runtime import variates
+
+
+def _poisson(d: Any, key: Array, shape: Shape) -> Array:
+    return variates.poisson(key, jnp.broadcast_to(jnp.asarray(d.rate, dtype=float), shape))
+
+
+def _gamma_poisson(d: Any, key: Array, shape: Shape) -> Array:
+    rate_key, count_key = jax.random.split(key)
+    return variates.poisson(count_key, jax.random.gamma(rate_key, d.concentration, shape) / d.rate)
+
+
+def _binomial(d: Any, key: Array, shape: Shape) -> Array:
+    return jax.random.binomial(key, d.total_count, d.probs, shape)
+
+
+def _beta_binomial(d: Any, key: Array, shape: Shape) -> Array:
+    chance_key, count_key = jax.random.split(key)
+    chance = jax.random.beta(chance_key, d.concentration1, d.concentration0, shape)
+    return jax.random.binomial(count_key, d.total_count, chance)
+
+
+def _discrete_uniform(d: Any, key: Array, shape: Shape) -> Array:
+    return jax.random.randint(key, shape, jnp.asarray(d.low, dtype=int), jnp.asarray(d.high, dtype=int) + 1)
+
+
+SAMPLERS: dict[type, Callable[[Any, Array, Shape], Array]] = {
+    dist.Poisson: _poisson,
+    dist.GammaPoisson: _gamma_poisson,
+    dist.BinomialProbs: _binomial,
+    dist.BinomialLogits: _binomial,
+    dist.BetaBinomial: _beta_binomial,
+    dist.DiscreteUniform: _discrete_uniform,
+}

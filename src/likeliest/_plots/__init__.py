@@ -1,0 +1,1 @@
+"""Draws plain arrays on Matplotlib axes."""

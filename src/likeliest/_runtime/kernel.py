@@ -1,0 +1,97 @@
+"""``jax.jit`` for the library's hot loops, with XLA's slow CPU operations swapped for fast ones."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from likeliest._runtime import variates, vector_math
+from likeliest._runtime.traced import apply_equation
+
+_REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
+    "log": vector_math.log,
+    "log1p": vector_math.log1p,
+    "lgamma": vector_math.log_gamma,
+    "pow": vector_math.power,
+    "erf_inv": vector_math.erf_inv,
+    "random_gamma": variates.gamma,
+}
+# Below this many elements a replacement costs more to compile than it saves.
+_LEAST_SIZE = 1024
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CONTROL_FLOW = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
+
+
+def _is_slow(equation: core.JaxprEqn) -> bool:
+    if equation.primitive.name not in _REPLACEMENTS:
+        return False
+    if equation.primitive.name == "pow" and getattr(equation.invars[1], "val", None) in (-1, 0.5, 1, 2):
+        return False  # XLA already turns these into one instruction
+    output = equation.outvars[0].aval
+    return output.dtype == np.float64 and math.prod(output.shape) >= _LEAST_SIZE
+
+
+def _holds_slow(equation: core.JaxprEqn) -> bool:
+    inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
+    return _is_slow(equation) or any(map(_holds_slow, inner))
+
+
+def _rewrite(closed: Any) -> Any:
+    if isinstance(closed, tuple):
+        return tuple(map(_rewrite, closed))
+    return jax.make_jaxpr(lambda *inputs: _run(closed, inputs))(*closed.in_avals)
+
+
+def _run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
+        if _is_slow(equation):
+            options = {"log_space": equation.params["log_space"]} if name == "random_gamma" else {}
+            replacement = jax.make_jaxpr(functools.partial(_REPLACEMENTS[name], **options))(*inputs)
+            outputs = _run(replacement, inputs)
+        elif name in _CALLS and _holds_slow(equation):
+            outputs = _run(equation.params[_CALLS[name]], inputs)
+        elif name in _CONTROL_FLOW and _holds_slow(equation):
+            body = _CONTROL_FLOW[name]
+            outputs = apply_equation(equation, inputs, **{body: _rewrite(equation.params[body])})
+        else:
+            outputs = apply_equation(equation, inputs)
+        values.update(zip(equation.outvars, outputs))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile ``function``, whose keyword-only arguments are static.
+
+    A kernel is an outermost call: it may differentiate and vectorise inside, but nothing transforms it.
+    """
+
+    @functools.wraps(function)
+    def accelerated(*args: Any, **static: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            return function(*args, **static)
+        closed, output = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)(*args)
+        return jax.tree.structure(output).unflatten(_run(closed, jax.tree.leaves(args)))
+
+    code = function.__code__
+    static_names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    return jax.jit(accelerated, static_argnames=static_names, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+
+def materialise(compute: Callable[[], Any], always: jax.Array) -> Any:
+    """Compute an array once and store it, where XLA would compute it again for each of its readers.
+
+    ``always`` must be true in a way that the compiler cannot see. XLA drops optimisation barriers
+    before it fuses on a CPU, but it never fuses across a conditional.
+    """
+    return jax.lax.cond(always, compute, lambda: jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(compute)))

@@ -1,0 +1,80 @@
+"""Gamma and Poisson draws in float64, made for a whole array at once."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_INVERT_BELOW = 10
+
+
+def open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """Uniform draws that are never 0 or 1."""
+    return jax.random.uniform(key, shape) + 2.0**-53
+
+
+def until_accepted(propose: Callable[[Array], tuple[Array, Array]], key: Array, settled: Array) -> Array:
+    """Repeat ``propose(key) -> (values, accepted)``, keeping each element's first accepted value."""
+
+    def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, values, done = state
+        proposals, accepted = propose(jax.random.fold_in(key, attempt))
+        return attempt + 1, jnp.where(done, values, proposals), done | accepted
+
+    start = (jnp.uint32(0), jnp.full(settled.shape, jnp.nan), settled)
+    return lax.while_loop(lambda state: ~state[2].all(), again, start)[1]
+
+
+def gamma(key: Array, concentration: Array, log_space: bool = False) -> Array:
+    """Unit-rate gamma draws (Marsaglia and Tsang, 2000). The key's axes lead those of ``concentration``."""
+    if key.ndim:
+        return jax.vmap(functools.partial(gamma, log_space=log_space))(key, concentration)
+    shape, is_small = concentration.shape, concentration < 1
+    centre = jnp.where(is_small, concentration + 1, concentration) - 1 / 3
+
+    def propose(key: Array) -> tuple[Array, Array]:
+        normal_key, uniform_key = jax.random.split(key)
+        normal = jax.random.normal(normal_key, shape)
+        cube = (1 + normal / jnp.sqrt(9 * centre)) ** 3
+        bound = normal**2 / 2 + centre * (1 - cube + jnp.log(cube))
+        return centre * cube, jnp.log(open_uniform(uniform_key, shape)) < bound
+
+    main_key, shrink_key = jax.random.split(key)
+    draws = until_accepted(propose, main_key, ~((concentration >= 0) & (concentration < jnp.inf)))
+    log_shrink = jnp.where(is_small, jnp.log(open_uniform(shrink_key, shape)) / concentration, 0.0)
+    return jnp.log(draws) + log_shrink if log_space else draws * jnp.exp(log_shrink)
+
+
+def _poisson_by_inversion(key: Array, rate: Array) -> Array:
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, count, left, mass = state
+        for _ in range(4):
+            left = left - mass
+            k, count = k + 1, count + (left > 0)
+            mass = mass * rate / k
+        return k, count, left, mass
+
+    start = (jnp.zeros(()), jnp.zeros(rate.shape), jax.random.uniform(key, rate.shape), jnp.exp(-rate))
+    return lax.while_loop(lambda state: (state[2] > 0).any() & (state[0] < 48), step, start)[1]
+
+
+def poisson(key: Array, rate: Array) -> Array:
+    """Poisson draws. JAX's own work in float32, which distorts them for rates from about a million."""
+    is_large = (rate >= _INVERT_BELOW) & (rate < jnp.inf)
+    # Transformed rejection with squeeze (Hormann, 1993).
+    b = 0.931 + 2.53 * jnp.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+
+    def propose(key: Array) -> tuple[Array, Array]:
+        u, v = open_uniform(key, (2, *rate.shape))
+        edge = 0.5 - jnp.abs(u - 0.5)
+        count = jnp.floor((2 * a / edge + b) * (u - 0.5) + rate + 0.43)
+        squeezed = (edge >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
+        height = jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))
+        return count, squeezed | ((count >= 0) & (height <= count * jnp.log(rate) - rate - lax.lgamma(count + 1)))
+
+    small_key, large_key = jax.random.split(key)
+    small = _poisson_by_inversion(small_key, jnp.where(rate < _INVERT_BELOW, rate, 0.0))
+    return jnp.where(rate < _INVERT_BELOW, small, until_accepted(propose, large_key, ~is_large))

@@ -1,0 +1,83 @@
+"""Elementary functions written in plain arithmetic, which a CPU runs on whole vectors at once.
+
+XLA calls the C library for these one element at a time. The versions here agree with it to a few
+units in the last place.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtri
+
+_BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
+_ATANH_SERIES = [2 / (2 * k + 3) for k in range(10)]
+_STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
+_STIRLING_FROM = 10
+_SINC_SERIES = [(-1) ** k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(11)]
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    total = lax.full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _log_plus(x: Array, residue: Array | float) -> Array:
+    """log(x + residue), where the residue is the rounding error of x."""
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)  # between sqrt(1/2) and sqrt(2)
+    excess = mantissa - 1 if isinstance(residue, float) else jnp.where(exponent == 0, residue, mantissa - 1)
+    ratio = excess / (excess + 2)
+    square = ratio * ratio
+    value = exponent * math.log(2) + (excess - ratio * (excess - square * _polynomial(_ATANH_SERIES, square)))
+    return jnp.where(x > 0, jnp.where(x == jnp.inf, x, value), jnp.where(x == 0, -jnp.inf, jnp.nan))
+
+
+def log(x: Array) -> Array:
+    """The natural logarithm."""
+    return _log_plus(x, 0.0)
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x), accurate near 0."""
+    return _log_plus(1 + x, x)
+
+
+def power(base: Array, exponent: Array) -> Array:
+    """base ** exponent, with a relative error of about |log(result)| units in the last place."""
+    base, exponent = jnp.broadcast_arrays(base, exponent.astype(float))
+    size = jnp.where((exponent == 0) | (jnp.abs(base) == 1), 1.0, jnp.exp(exponent * log(jnp.abs(base))))
+    sign = jnp.where(exponent == jnp.floor(exponent), 1 - 2 * (exponent - 2 * jnp.floor(exponent / 2)), jnp.nan)
+    return jnp.where(base < 0, sign * size, size)
+
+
+def erf_inv(x: Array) -> Array:
+    """The inverse error function, from which JAX makes normal draws."""
+    w = math.pi / 4 * x * x
+    series = math.sqrt(math.pi) / 2 * x * _polynomial([1, 1 / 3, 7 / 30, 127 / 630, 4369 / 22680], w)
+    return jnp.where(jnp.abs(x) < 0.03, series, -jnp.sign(x) * ndtri((1 - jnp.abs(x)) / 2) / math.sqrt(2))
+
+
+def sin_pi(x: Array) -> Array:
+    """sin(pi x) for |x| <= 1/2."""
+    return math.pi * x * _polynomial(_SINC_SERIES, x * x)
+
+
+def log_gamma(x: Array) -> Array:
+    """log |Gamma(x)|, by Stirling's series after raising a small argument and reflecting a negative one."""
+    reflected = x < 0
+    z = jnp.where(reflected, 1 - x, x)
+    small = z < _STIRLING_FROM
+    rising = jnp.where(small, math.prod(z + k for k in range(_STIRLING_FROM)), 1.0)
+    z = jnp.where(small, z + _STIRLING_FROM, z)
+    inverse = 1 / z
+    stirling = (z - 0.5) * (log(z) - 1) + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
+    stirling += (math.log(2 * math.pi) - 1) / 2
+    divisor = jnp.where(reflected, sin_pi(jnp.abs(x - jnp.round(x))) / math.pi, 1.0)
+    value = stirling - log(jnp.where(reflected, rising / divisor, rising))
+    value = jnp.where((x == 1) | (x == 2), 0.0, jnp.where(reflected, -value, value))
+    return jnp.where(jnp.isinf(x), jnp.inf, value)
