@@ -28,7 +28,9 @@ def moments_from_sums(count: np.ndarray, centre: np.ndarray, sums: np.ndarray) -
     """From the sums of the first three powers of ``value - centre``."""
     first, second, third = sums
     shift = first / count
-    return Moments(count, centre + shift, np.maximum(second - first * shift, 0), third - shift * (3 * second - 2 * first * shift))
+    return Moments(
+        count, centre + shift, np.maximum(second - first * shift, 0), third - shift * (3 * second - 2 * first * shift)
+    )
 
 
 def merge(parts: Sequence[Moments], owners: np.ndarray, size: int) -> Moments:
@@ -41,4 +43,6 @@ def merge(parts: Sequence[Moments], owners: np.ndarray, size: int) -> Moments:
     counts = total(count)
     means = total(count * mean) / np.maximum(counts, 1)
     gap = mean - means[owners]
-    return Moments(counts.astype(int), means, total(squares + count * gap**2), total(cubes + gap * (3 * squares + count * gap**2)))
+    return Moments(
+        counts.astype(int), means, total(squares + count * gap**2), total(cubes + gap * (3 * squares + count * gap**2))
+    )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from likeliest._assignment.scoring import Scored
 from likeliest._assignment.typicality import Typicality
-from likeliest._assignment.uncertainty import Errors, estimate_errors
+from likeliest._assignment.uncertainty import Uncertainty, estimate_errors
 from likeliest._runtime.checks import check_probability
 from likeliest._runtime.precision import require_float64
 from likeliest._runtime.ties import first_highest
@@ -81,7 +81,7 @@ class Assignment:
         moments, impossible, omitted = self._scored
         n = moments.count
         own_error = np.sqrt(moments.squares / np.maximum(n * (n - 1.0), 1))
-        error = np.where((n > 1) & np.isfinite(own_error), own_error, self._errors.scale)
+        error = np.where((n > 1) & np.isfinite(own_error), own_error, self._errors.central.scale)
         columns = {
             "n": n + impossible,
             "score": self._scores,
@@ -100,7 +100,7 @@ class Assignment:
         from likeliest._plots.scores import plot_scores
 
         kept = self._in_set(level)
-        intervals = self._errors.quantile(np.array([1 - level, 1 + level]) / 2)
+        intervals = self._errors.cautious.quantile(np.array([1 - level, 1 + level]) / 2)
         return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._scores), level, ax)
 
     def report(self, level: float = 0.95) -> str:
@@ -164,7 +164,7 @@ class Assignment:
         return pd.Index(self._labels)
 
     @cached_property
-    def _errors(self) -> Errors:
+    def _errors(self) -> Uncertainty:
         return estimate_errors(self._scores, self._scored.moments)
 
     @cached_property

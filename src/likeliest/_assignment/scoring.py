@@ -13,11 +13,11 @@ import numpy as np
 
 from likeliest._assignment.moments import Moments, merge, moments_from_sums, moments_of_runs
 from likeliest._hypothesis.read import Samples
-from likeliest._laws.evaluate import block_sizes, finite_log_density, rows_within, score_rows
+from likeliest._laws.evaluate import block_sizes, finite_log_density, row_width, rows_within, score_rows
 from likeliest._laws.protocol import Law, LogDensity, Rows
 from likeliest._runtime.kernel import kernel, materialise
 
-_WINDOW_NUMBERS = (2**19, 2**17)
+_WINDOW_NUMBERS = 2**18
 _WINDOWS_IN_FLIGHT = 8
 _ALIGNMENT = 64  # JAX reads an array without copying it if it starts at a multiple of this many bytes
 
@@ -35,7 +35,7 @@ class Scored(NamedTuple):
 
 def score_samples(law: Law, samples: Samples, omit_missing: bool) -> Scored:
     """Score every row of every sample."""
-    count, block = len(samples.sizes), block_sizes(law.columns)[-1]
+    count, block = len(samples.sizes), block_sizes(row_width(law.columns))[-1]
     tally = _Tally(law, samples, omit_missing)
     with np.errstate(over="ignore", invalid="ignore"):  # the powers of a score below -1e100
         if sum(samples.sizes) <= block:
@@ -75,7 +75,7 @@ def _window_sums(log_density: LogDensity, rows: Rows, skip: jax.Array) -> jax.Ar
     scores = materialise(lambda: finite_log_density(log_density, rows), skip >= 0)
     centre = scores[-1]
     # Adding whole slices first keeps the work in vector instructions, which XLA's own sums are not.
-    slices = list(jnp.where(jnp.arange(len(scores)) >= skip, scores - centre, 0.0).reshape(8, -1))
+    slices = list(jnp.where(jnp.arange(len(scores)) >= skip, scores - centre, 0.0).reshape(min(16, len(scores)), -1))
     sums = jnp.stack([sum(part**power for part in slices) for power in (1, 2, 3)])
     return jnp.append(centre, sums.sum(1))
 
@@ -94,9 +94,8 @@ class _Tally:
         """Start work on a long sample, and return the rows at its ends that no window covers."""
         size = self.samples.sizes[index]
         columns = {name: column[index] for name, column in self.samples.columns.items()}
-        lengths = (rows_within(numbers, self.law.columns) for numbers in _WINDOW_NUMBERS)
-        length = next((length for length in lengths if size >= length + 16), 0)
-        if not length:
+        length = rows_within(_WINDOW_NUMBERS, row_width(self.law.columns))
+        if size < length + 16:
             return [(index, 0, size)]
         first = _first_aligned_row(next(iter(columns.values())))
         last = size - (size - first) % 8
@@ -127,7 +126,9 @@ class _Tally:
             bad = np.flatnonzero(~finite)
             piece = np.searchsorted(counts.cumsum(), bad, side="right")
             positions = bad + (starts + counts - counts.cumsum())[piece]
-            self._account_for(scores[bad], {name: column[bad] for name, column in rows.items()}, owners[piece], positions)
+            self._account_for(
+                scores[bad], {name: column[bad] for name, column in rows.items()}, owners[piece], positions
+            )
             counts = counts - np.bincount(piece, minlength=len(counts))
             scores, owners, counts = scores[finite], owners[counts > 0], counts[counts > 0]
         self.parts.append(moments_of_runs(scores, counts))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from likeliest._laws.evaluate import block_sizes, draw_scores, pad_rows
+from likeliest._laws.evaluate import block_sizes, draw_scores, pad_rows, row_width
 from likeliest._laws.protocol import CannotSimulate, Law, Rows
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import rounding
@@ -98,7 +98,7 @@ class TypicalityJob:
     def _simulate(self, replicates: int, rows: int, covariates: Rows) -> Iterator[np.ndarray]:
         """The scores of simulated samples, as blocks of shape (replicates, some of the rows)."""
         rng, sampler = np.random.default_rng(self.entropy), self.law.sampler()
-        size = block_sizes(self.law.columns)[-1]
+        size = block_sizes(row_width(self.law.columns))[-1]
         step = max(4 * size // replicates, 1)
         for start in range(0, rows, step):
             count = replicates * (min(start + step, rows) - start)

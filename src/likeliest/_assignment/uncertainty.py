@@ -4,9 +4,10 @@ Log densities are skewed. A small sample that has missed the long tail looks bot
 precise than it is, so its own variance and skewness cannot be taken at face value. Both are drawn
 towards those of the other samples, and the variance is let grow on the side of the long tail, as in
 Wilson's interval for a proportion. ``docs/uncertainty.md`` gives the formulas, and
-``benchmarks/coverage.py`` is the simulation by which the constants below were chosen.
+``benchmarks/confidence.py`` is the simulation by which the constants below were chosen.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,28 +55,37 @@ class Errors:
         half = np.maximum(self.stretch[:, None] * t, 0) / 2
         return self.score[:, None] + self.scale[:, None] * t * (half + np.hypot(1, half))
 
+    def among_possible(self, compute: Callable[["Errors"], np.ndarray]) -> np.ndarray:
+        """A probability for each sample, which is 0 where the score is -inf."""
+        possible = np.isfinite(self.score)
+        result = np.zeros(len(self.score))
+        result[possible] = compute(self._only(possible))
+        return result
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Two views of the errors: a set must cover in the worst case, while a probability must be right on average."""
+
+    cautious: Errors
+    central: Errors
+
     @cached_property
     def probabilities(self) -> np.ndarray:
         """The probability that each has the highest expected score."""
-        possible = np.isfinite(self.score)
-        result = np.zeros(len(self.score))
-        result[possible] = _chance_of_highest(self._only(possible))
-        return result
+        return self.central.among_possible(_chance_of_highest)
 
     @cached_property
     def p_values(self) -> np.ndarray:
         """For each, the p-value of the claim that no other is better."""
-        possible = np.isfinite(self.score)
-        result = np.zeros(len(self.score))
-        result[possible] = _p_values(self._only(possible))
-        return result
+        return self.cautious.among_possible(_p_values)
 
 
 def _unstretch(distance: np.ndarray, stretch: np.ndarray) -> np.ndarray:
     return distance / np.sqrt(1 + np.maximum(stretch * distance, 0))
 
 
-def estimate_errors(score: np.ndarray, moments: Moments) -> Errors:
+def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
     """The errors of means of independent values, from their moments."""
     n, possible = np.maximum(moments.count, 1), np.isfinite(score)
     size = np.where(possible, np.abs(score), 0)
@@ -89,12 +99,13 @@ def estimate_errors(score: np.ndarray, moments: Moments) -> Errors:
     own_skew *= np.sqrt(n) / np.maximum(n - 1, 1) ** 1.5
     skew, weight = _moderate_skewness(own_skew, n, varies), np.zeros(len(n))
     overall = _overall_deviation(score[possible], n[possible], np.where(varies, deviation, 0)[possible])
+    borrowed = np.full(len(n), overall)
     if varies.any():
         moderated, weight = _moderate_deviation(deviation, skew, n, varies)
-        deviation = np.where(varies, np.maximum(deviation, moderated), np.where(n > 1, moderated, overall))
-    else:
-        deviation = np.full(len(n), overall)
-    return Errors(score, np.maximum(deviation / np.sqrt(n), rounding(size)), n - 1.0, weight * skew / np.sqrt(n))
+        borrowed = np.where(n > 1, moderated, overall)
+    central = np.maximum(np.where(varies, deviation, borrowed) / np.sqrt(n), rounding(size))
+    cautious, stretch = np.maximum(central, borrowed / np.sqrt(n)), weight * skew / np.sqrt(n)
+    return Uncertainty(Errors(score, cautious, n - 1.0, stretch), Errors(score, central, n - 1.0, stretch / 2))
 
 
 def _moderate_skewness(own: np.ndarray, n: np.ndarray, varies: np.ndarray) -> np.ndarray:

@@ -22,11 +22,20 @@ def _parser() -> argparse.ArgumentParser:
     assign.add_argument("files", nargs="+", metavar="FILE", help="a CSV, TSV or Parquet file, or - for standard input")
     assign.add_argument("--by", metavar="COLUMN", help="the column of sample labels; without it each file is a sample")
     assign.add_argument(
-        "--value", metavar="COLUMN", action="extend", nargs="+", required=True, help="the column or columns of observations"
+        "--value",
+        metavar="COLUMN",
+        action="extend",
+        nargs="+",
+        required=True,
+        help="the column or columns of observations",
     )
-    assign.add_argument("--hypothesis", metavar="LAW", required=True, help="a NumPyro distribution, such as 'Normal(0, 1)'")
+    assign.add_argument(
+        "--hypothesis", metavar="LAW", required=True, help="a NumPyro distribution, such as 'Normal(0, 1)'"
+    )
     assign.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
-    assign.add_argument("--nan-policy", choices=["raise", "omit"], default="raise", help="what to do with missing values")
+    assign.add_argument(
+        "--nan-policy", choices=["raise", "omit"], default="raise", help="what to do with missing values"
+    )
     assign.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . (default) or ,")
     assign.add_argument("--encoding", default="utf-8-sig", help="of the files (default: UTF-8)")
     assign.add_argument("--seed", type=int, default=0, help="for anything that is simulated (default: 0)")
@@ -48,7 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+        message = (
+            f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+        )
         kind = "" if isinstance(error, ValueError | TypeError | OSError) else f"{type(error).__name__}: "
         print(f"likeliest: error: {kind}{' '.join(message.split())}", file=sys.stderr)
         return 1

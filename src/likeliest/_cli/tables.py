@@ -89,7 +89,9 @@ def _read_text(content: bytes, name: str, wanted: Sequence[str], form: Format) -
             "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
     skipped, separator = _find_header(text, name, wanted)
-    reader = csv.reader(itertools.islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        itertools.islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
     header, rows, lines = next(reader), [], []
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
     try:
@@ -181,6 +183,8 @@ def _parse_numbers(typed: pd.Series, source: _Source, form: Format) -> pd.Series
     if unread.any():
         value = typed[unread].iloc[0]
         has_comma = form.decimal != "," and re.fullmatch(r"\D?\d*,\d+(e[+-]?\d+)?", value, re.IGNORECASE)
-        remedy = "Pass --decimal , if the comma marks decimals" if has_comma else "Write it without units or thousands marks"
+        remedy = (
+            "Pass --decimal , if the comma marks decimals" if has_comma else "Write it without units or thousands marks"
+        )
         raise ValueError(f"{source.at(typed, unread)} holds {value[:40]!r}, which is not a number. {remedy}.")
     return text.astype(float)  # unlike to_numeric, this rounds correctly

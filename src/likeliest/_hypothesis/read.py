@@ -10,7 +10,16 @@ import numpyro.distributions as dist
 from likeliest._laws.distribution import VALUE, read_distribution
 from likeliest._laws.model import Model, arguments, model_name, read_model
 from likeliest._laws.protocol import Law, Rows
-from likeliest._laws.samples import Column, Names, fit_shape, grouping_columns, is_table, labelled, read_arrays, read_table
+from likeliest._laws.samples import (
+    Column,
+    Names,
+    fit_shape,
+    grouping_columns,
+    is_table,
+    labelled,
+    read_arrays,
+    read_table,
+)
 
 _PROBE_ROWS = 9
 

@@ -1,5 +1,6 @@
 """Running a law on arrays of any length, through a few compiled sizes."""
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -14,15 +15,20 @@ from likeliest._runtime.seeds import as_key
 _SIZE_CLASSES = (2**9, 2**13, 2**16)
 
 
-def rows_within(numbers: int, columns: Mapping[str, Shape]) -> int:
+def row_width(columns: Mapping[str, Shape]) -> int:
+    """How many numbers one row holds."""
+    return sum(map(math.prod, columns.values()))
+
+
+def rows_within(numbers: int, width: int) -> int:
     """The power of two of rows that hold about this many numbers."""
-    width = sum(map(math.prod, columns.values()))
-    return max(numbers >> (width.bit_length() - 1), 8) if width else numbers
+    return max(numbers >> max(width.bit_length() - 1, 0), 8)
 
 
-def block_sizes(columns: Mapping[str, Shape]) -> list[int]:
+@functools.cache
+def block_sizes(width: int) -> tuple[int, ...]:
     """The numbers of rows that row-by-row work is compiled for, in rising order."""
-    return [min(size, rows_within(8 * size, columns)) for size in _SIZE_CLASSES]
+    return tuple(min(size, rows_within(8 * size, width)) for size in _SIZE_CLASSES)
 
 
 def finite_log_density(log_density: LogDensity, rows: Rows) -> jax.Array:
@@ -33,7 +39,14 @@ def finite_log_density(log_density: LogDensity, rows: Rows) -> jax.Array:
     return value
 
 
-_score_block = kernel(finite_log_density)
+@kernel
+def _score_block(log_density: LogDensity, rows: Rows) -> jax.Array:
+    if len(next(iter(rows.values()))) > _SIZE_CLASSES[0]:
+        return finite_log_density(log_density, rows)
+    # JAX hands a computation to another thread unless it looks tiny, and that takes longer than this one does.
+    # It counts the body of a loop once.
+    eights = {name: column.reshape(-1, 8, *column.shape[1:]) for name, column in rows.items()}
+    return jax.lax.map(lambda rows: finite_log_density(log_density, rows), eights).ravel()
 
 
 def pad_rows(column: np.ndarray, size: int) -> np.ndarray:
@@ -47,7 +60,7 @@ def pad_rows(column: np.ndarray, size: int) -> np.ndarray:
 def score_rows(log_density: LogDensity, rows: Rows) -> np.ndarray:
     """:func:`finite_log_density` for any number of rows."""
     count = len(next(iter(rows.values())))
-    sizes = block_sizes({name: column.shape[1:] for name, column in rows.items()})
+    sizes = block_sizes(sum(math.prod(column.shape[1:]) for column in rows.values()))
     size = next((size for size in sizes if size >= count), sizes[-1])
     blocks = [
         _score_block(log_density, {name: pad_rows(column[start : start + size], size) for name, column in rows.items()})
@@ -63,7 +76,9 @@ def draw_rows(sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int)
 
 
 @kernel
-def draw_scores(log_density: LogDensity, sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int) -> jax.Array:
+def draw_scores(
+    log_density: LogDensity, sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int
+) -> jax.Array:
     """The log density of ``size`` rows from a sampler, which may be another law's."""
     rows = materialise(lambda: sampler(as_key(bits), size, covariates), (bits[0] | bits[1]) >= bits[0])
     return log_density(rows)

@@ -14,6 +14,7 @@ from jax.scipy.special import gammaln, i0e, log_ndtr, xlog1py, xlogy
 
 Formula = Callable[[Any, Array], Array]
 FORMULAS: dict[type, Formula] = {}
+_LARGEST_WRITTEN_OUT = 16
 
 
 def formula_of(*families: type) -> Callable[[Formula], Formula]:
@@ -48,7 +49,9 @@ def _log_chances(d: Any) -> tuple[Array, Array]:
 
 def log_class_chances(d: Any) -> Array:
     """The log probability of each class, without NumPyro's clamping."""
-    return nn.log_softmax(d.logits) if isinstance(d, dist.CategoricalLogits | dist.MultinomialLogits) else jnp.log(d.probs)
+    return (
+        nn.log_softmax(d.logits) if isinstance(d, dist.CategoricalLogits | dist.MultinomialLogits) else jnp.log(d.probs)
+    )
 
 
 @formula_of(dist.Gamma)
@@ -93,7 +96,9 @@ def _levy(d: Any, x: Array) -> Array:
 @formula_of(dist.Dagum)
 def _dagum(d: Any, x: Array) -> Array:
     log_z, power = jnp.log(x / d.scale), d.sharpness * d.concentration
-    return jnp.log(power / d.scale) + _times(power - 1, log_z) - (d.concentration + 1) * nn.softplus(d.sharpness * log_z)
+    return (
+        jnp.log(power / d.scale) + _times(power - 1, log_z) - (d.concentration + 1) * nn.softplus(d.sharpness * log_z)
+    )
 
 
 @formula_of(dist.Beta)
@@ -125,7 +130,9 @@ def _truncated(d: Any, x: Array) -> Array:
     flip = low > base.loc
     ends = jnp.where(flip, 2 * base.loc - high, low), jnp.where(flip, 2 * base.loc - low, high)
     below, upto = (
-        jnp.where(jnp.isinf(end), jnp.minimum(end, 0), _log_normal_or_other_cdf(base, jnp.where(jnp.isinf(end), 0, end)))
+        jnp.where(
+            jnp.isinf(end), jnp.minimum(end, 0), _log_normal_or_other_cdf(base, jnp.where(jnp.isinf(end), 0, end))
+        )
         for end in ends
     )
     return base.log_prob(x) - (upto + jnp.log(-jnp.expm1(below - upto)))
@@ -134,9 +141,13 @@ def _truncated(d: Any, x: Array) -> Array:
 @formula_of(dist.MultivariateNormal, dist.MultivariateStudentT)
 def _elliptical(d: Any, x: Array) -> Array:
     size = d.event_shape[0]
-    # One small inverse and a matrix product are several times faster than a solve for each row.
+    # One small inverse is several times faster than a solve for each row, and written out it is faster again.
     whitener = solve_triangular(d.scale_tril, jnp.broadcast_to(jnp.eye(size), d.scale_tril.shape), lower=True)
-    distance = jnp.square(jnp.einsum("...ij,...j->...i", whitener, x - d.loc)).sum(-1)
+    if size <= _LARGEST_WRITTEN_OUT:
+        gaps = [x[..., j] - d.loc[..., j] for j in range(size)]
+        distance = sum(sum(whitener[..., i, j] * gaps[j] for j in range(i + 1)) ** 2 for i in range(size))
+    else:
+        distance = jnp.square(jnp.einsum("...j,...ij->...i", x - d.loc, whitener)).sum(-1)
     log_scale = jnp.log(jnp.diagonal(d.scale_tril, axis1=-2, axis2=-1)).sum(-1)
     if isinstance(d, dist.MultivariateNormal):
         return -0.5 * distance - (log_scale + size / 2 * jnp.log(2 * jnp.pi))

@@ -197,8 +197,8 @@ def _check_rows_are_independent(reading: _Reading, one_row: Traced, probe: Rows,
     size = next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
     rows = {name: np.resize(probe[name], (size, *shape)).astype(float) for name, shape in reading.shapes.items()}
     for name in rows.keys() - observed.values():
-        if reading.types[name] is float:
-            rows[name][-2:] += 1  # a covariate that is constant in these rows would hide a dependence
+        # A covariate that is constant in these rows would hide a dependence.
+        rows[name][-2:] = 1 - rows[name][-2:] if reading.types[name] is bool else rows[name][-2:] + 1
     alone, together = jax.device_get(_alone_and_together(one_row, trace(reading.terms, reading.example(size)), rows))
     term_sources = one_row.sources({name: name for name in rows})[0]
     for site in alone.keys() | together.keys():

@@ -20,7 +20,9 @@ def labelled(collection: Any, name: str) -> tuple[Sequence[Hashable], list[Any]]
         return list(collection), list(collection.values())
     if isinstance(collection, SeriesGroupBy | DataFrameGroupBy):
         groups = [(key[0] if isinstance(key, tuple) and len(key) == 1 else key, rows) for key, rows in collection]
-        groups = [(key.item() if isinstance(key, np.number | np.bool_) else key, rows) for key, rows in groups if len(rows)]
+        groups = [
+            (key.item() if isinstance(key, np.number | np.bool_) else key, rows) for key, rows in groups if len(rows)
+        ]
         return [key for key, _ in groups], [rows for _, rows in groups]
     if isinstance(collection, pd.Series) and collection.dtype == object:
         return collection.index.tolist(), collection.tolist()
@@ -99,7 +101,9 @@ def read_table(table: Any, names: Iterable[Hashable], where: str) -> dict[Any, C
     columns = {}
     for name in names:
         if name not in table:
-            raise ValueError(f"{where} has no column {name!r}; it has {', '.join(map(repr, table))}. Add or rename one.")
+            raise ValueError(
+                f"{where} has no column {name!r}; it has {', '.join(map(repr, table))}. Add or rename one."
+            )
         columns[name] = read_column(table[name], f"Column {name!r} of {where[0].lower()}{where[1:]}")
     lengths = {name: column.shape[0] for name, column in columns.items()}
     if len(set(lengths.values())) > 1:

@@ -37,6 +37,10 @@ def plot_scores(
     step = -(-len(labels) // _MOST_LABELS)
     shown = rows[best % step :: step]
     ax.set_yticks(shown, [plain_text(labels[row]) for row in shown])
-    ax.set(ylim=(len(labels) - 0.4, -0.6), ylabel="sample", xlabel=f"score with {100 * level:g}% interval (higher is better)")
+    ax.set(
+        ylim=(len(labels) - 0.4, -0.6),
+        ylabel="sample",
+        xlabel=f"score with {100 * level:g}% interval (higher is better)",
+    )
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, handletextpad=0.2, columnspacing=1)
     return ax

@@ -31,7 +31,11 @@ def _log_plus(x: Array, residue: Array | float) -> Array:
     exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)  # between sqrt(1/2) and sqrt(2)
     excess = mantissa - 1 if isinstance(residue, float) else jnp.where(exponent == 0, residue, mantissa - 1)
-    ratio = excess / (excess + 2)
+    # Newton's reciprocal of excess + 2: XLA would store a quotient that is read twice, and so split the loop.
+    inverse = 0.5 + excess * (0.11 * excess - 0.25)
+    for _ in range(3):
+        inverse += inverse * (1 - (excess + 2) * inverse)
+    ratio = excess * inverse
     square = ratio * ratio
     value = exponent * math.log(2) + (excess - ratio * (excess - square * _polynomial(_ATANH_SERIES, square)))
     return jnp.where(x > 0, jnp.where(x == jnp.inf, x, value), jnp.where(x == 0, -jnp.inf, jnp.nan))
@@ -44,7 +48,7 @@ def log(x: Array) -> Array:
 
 def log1p(x: Array) -> Array:
     """log(1 + x), accurate near 0."""
-    return _log_plus(1 + x, x)
+    return jnp.where(x == 0, x, _log_plus(1 + x, x))  # JAX's binomial sampler relies on the sign of zero
 
 
 def power(base: Array, exponent: Array) -> Array:
@@ -74,8 +78,9 @@ def log_gamma(x: Array) -> Array:
     small = z < _STIRLING_FROM
     rising = jnp.where(small, math.prod(z + k for k in range(_STIRLING_FROM)), 1.0)
     z = jnp.where(small, z + _STIRLING_FROM, z)
-    inverse = 1 / z
-    stirling = (z - 0.5) * (log(z) - 1) + inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
+    capped = jnp.minimum(z, 1e16)
+    series = _polynomial(_STIRLING_SERIES[::-1], capped * capped) / capped ** (2 * len(_STIRLING_SERIES) - 1)
+    stirling = (z - 0.5) * (log(z) - 1) + series
     stirling += (math.log(2 * math.pi) - 1) / 2
     divisor = jnp.where(reflected, sin_pi(jnp.abs(x - jnp.round(x))) / math.pi, 1.0)
     value = stirling - log(jnp.where(reflected, rising / divisor, rising))

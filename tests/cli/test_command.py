@@ -1,0 +1,142 @@
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+from likeliest._cli import commands
+from likeliest._cli.expression import parse_distribution
+from likeliest._cli.main import main
+
+CLEAN = "lab,x\n01,1.5\n01,-0.25\nNA,0.5\nNA,0.125\nNA,1\n"
+SCORES = {"01": stats.norm.logpdf([1.5, -0.25]).mean(), "NA": stats.norm.logpdf([0.5, 0.125, 1]).mean()}
+ASSIGN = ["--by", "lab", "--value", "x", "--hypothesis", "Normal(0, 1)"]
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(commands, "_keep_compiled_code", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(content, *arguments, command="assign"):
+        (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return main([command, "data.csv", *arguments]), *capsys.readouterr()
+
+    return run
+
+
+def scores_in(output):
+    return {row["label"]: row["score"] for row in json.loads(output)["samples"]}
+
+
+def test_text_json_and_plot(run, tmp_path):
+    status, output, _ = run(CLEAN, *ASSIGN, "--plot", "scores.png")
+    assert status == 0
+    assert "typicality" in output and "Sample NA fits best" in output
+    assert (tmp_path / "scores.png").read_bytes().startswith(b"\x89PNG")
+    answer = json.loads(run(CLEAN, *ASSIGN, "--json")[1])
+    assert list(answer) == ["best", "risk", "confidence_set", "samples"]
+    assert (answer["best"], answer["confidence_set"]) == ("NA", ["01", "NA"])
+
+
+def test_json_has_null_for_an_impossible_score(run):
+    assert scores_in(run(CLEAN, *ASSIGN[:-1], "Exponential(1)", "--json")[1])["01"] is None
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), []),
+        (CLEAN.replace("\n", "\r"), []),
+        (CLEAN.replace(",", ";"), []),
+        (CLEAN.replace(",", "\t"), []),
+        (CLEAN.replace(",", " , "), []),
+        (CLEAN.replace("lab,x", " LAB ,X"), []),
+        (CLEAN.replace("\n", ",\n\n,,\n"), []),
+        ("Results, 2020\n\n" + CLEAN, []),
+        (CLEAN.replace(",", ";").replace(".", ","), ["--decimal", ","]),
+        (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
+        (CLEAN + "01,\nNA,NA\n", ["--nan-policy", "omit"]),
+    ],
+)
+def test_files_as_people_save_them(run, content, flags):
+    assert scores_in(run(content, *ASSIGN, "--json", *flags)[1]) == pytest.approx(SCORES)
+
+
+def test_standard_input_several_files_and_several_columns(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"y,x\n5,0\n")))
+    output = run("x,y\n1,5\n", "-", "--value", "x", "y", "--hypothesis", "Normal([0, 5], 1)", "--json")[1]
+    assert scores_in(output) == pytest.approx({"data.csv": -np.log(2 * np.pi) - 0.5, "-": -np.log(2 * np.pi)})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("lab,x\n", "no rows"),
+        (CLEAN.replace("lab,x", "lab,y"), "no column 'x'; its header seems to be 'lab', 'y'"),
+        ("lab,x,x\na,1,2\n", "2 columns named 'x'"),
+        (CLEAN + "01,\n", "line 7: column 'x' has no value. Pass --nan-policy omit"),
+        (CLEAN + ",3\n", "line 7: column 'lab' is empty"),
+        (CLEAN + "01,3 kg\n", "line 7: column 'x' holds '3 kg'"),
+        (CLEAN + "01,inf\n", "line 7: column 'x' is infinite"),
+        (CLEAN + "01,3,5\n", "line 7: the row has 3 fields"),
+        (CLEAN + '"01,3\nNA,4\n', "quotation marks"),
+        (CLEAN.replace(",", ";").replace(".", ","), "--decimal ,"),
+        ("lab;x\na;1.250\nb;900\n", "decimals or thousands"),
+        (CLEAN.replace("NA", "é").encode("cp1252"), "--encoding"),
+        ("lab,x\na,1\n", "At least two samples"),
+    ],
+)
+def test_bad_files_get_one_line(run, content, message):
+    status, output, error = run(content, *ASSIGN)
+    assert (status, output, error.count("\n")) == (1, "", 1)
+    assert message in error
+
+
+def test_expressions():
+    assert parse_distribution("dist.gamma(2, rate=1/4)").rate == 0.25
+    assert parse_distribution("TruncatedNormal(-1, 2, low=0)").low == 0
+    assert parse_distribution("MultivariateNormal([0, 0], [[2, 1], [1, 2]])").event_shape == (2,)
+    mixture = parse_distribution("Mixture(Categorical([0.5, 0.5]), [Normal(-1, 1), Normal(1, 1)])")
+    assert isinstance(mixture, dist.MixtureGeneral)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("open('made', 'w')", "no distribution named 'open'"),
+        ("Normal(0, 1).sample", "not allowed"),
+        ("Normal(9**9**9, 1)", "not allowed"),
+        ("Normal(1/0)", "division by zero"),
+        ("Normal(0, 1", "Cannot read"),
+        ("Nromal(0, 1)", "Did you mean Normal"),
+        ("Normal(0, -1)", "invalid scale"),
+        ("Normal(mean=0)", "Normal takes loc, scale"),
+        ("3", "not a distribution"),
+    ],
+)
+def test_bad_expressions(text, message):
+    with pytest.raises(ValueError, match=message):
+        parse_distribution(text)
+
+
+def test_help_does_not_import_numpyro():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "likeliest", "--help"], capture_output=True, text=True
+    )
+    assert "assign" in done.stdout
+    assert "numpyro" not in done.stderr
+
+
+def test_the_command_keeps_its_compiled_code(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | {"XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-m", "likeliest", "assign", "-", *ASSIGN]
+    done = subprocess.run(command, input=CLEAN, capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert sys.platform != "linux" or list((tmp_path / "likeliest/compiled").iterdir())
