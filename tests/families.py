@@ -60,7 +60,7 @@ SCALAR = {
     "beta-binomial": (dist.BetaBinomial(2, 3, 7), stats.betabinom(7, 2, 3)),
     "beta-negative-binomial": (dist.BetaNegativeBinomial(2, 5, 4), stats.betanbinom(4, 5, 2)),
     "discrete uniform": (dist.DiscreteUniform(-1, 3), stats.randint(-1, 4)),
-    "categorical": (dist.Categorical(np.array([0.2, 0, 0.8])), stats.rv_discrete(values=([0, 2], [0.2, 0.8]))),
+    "categorical": (dist.Categorical(np.array([0.2, 0, 0.8])), stats.rv_discrete(values=([0, 1, 2], [0.2, 0, 0.8]))),
     "categorical logits": (dist.Categorical(logits=np.zeros(3)), stats.randint(0, 3)),
     "shifted poisson": (Transformed(dist.Poisson(3), AffineTransform(2, 1)), stats.poisson(3, loc=2)),
 }

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -66,6 +67,12 @@ def test_json_has_null_for_an_impossible_score(run):
 )
 def test_files_as_people_save_them(run, content, flags):
     assert scores_in(run(content, *ASSIGN, "--json", *flags)[1]) == pytest.approx(SCORES)
+
+
+def test_parquet(run):
+    table = pd.read_csv(io.StringIO(CLEAN), dtype={"lab": str}, keep_default_na=False)
+    for saved in (table, table.set_index("lab")):
+        assert scores_in(run(saved.to_parquet(), *ASSIGN, "--json")[1]) == pytest.approx(SCORES)
 
 
 def test_standard_input_several_files_and_several_columns(run, monkeypatch):

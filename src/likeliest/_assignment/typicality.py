@@ -48,7 +48,7 @@ class TypicalityJob:
             return Typicality(result[0] + np.nan, result[1] + np.nan, result[2] > 0, str(error))
         possible = np.flatnonzero(np.isfinite(self.scores))
         if self.covariates:
-            groups = [([index], self.covariates[index]) for index in possible]
+            groups = [(np.array([index]), self.covariates[index]) for index in possible.tolist()]
         else:  # one simulation serves all the short samples, and one all the long
             groups = [(possible[side], {}) for side in (self.sizes[possible] < _LONG, self.sizes[possible] >= _LONG)]
         for members, covariates in groups:

@@ -49,7 +49,7 @@ class Errors:
         distance = (grid - self.score[:, None]) / self.scale[:, None]
         return stdtr(np.maximum(self.degrees, 1)[:, None], _unstretch(distance, self.stretch[:, None]))
 
-    def quantile(self, chance: np.ndarray) -> np.ndarray:
+    def quantile(self, chance: np.ndarray | float) -> np.ndarray:
         """The inverse of :meth:`cdf`."""
         t = stdtrit(np.maximum(self.degrees, 1)[:, None], chance)
         half = np.maximum(self.stretch[:, None] * t, 0) / 2

@@ -23,7 +23,7 @@ def run(options: Namespace) -> None:
 
 def _keep_compiled_code() -> None:
     """Use JAX's own cache, in the user's cache folder unless they have chosen another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("likeliest") / "compiled"
         if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -100,7 +100,8 @@ def _read_text(content: bytes, name: str, wanted: Sequence[str], form: Format) -
                 continue
             if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                 raise ValueError(
-                    f"{name}, line {skipped + reader.line_num}: the row has {len(row)} fields, but the header has {width}. "
+                    f"{name}, line {skipped + reader.line_num}: the row has {len(row)} fields, "
+                    f"but the header has {width}. "
                     f"Remove the line if it is not data, or put quotes around any value that holds {separator!r}."
                 )
             rows.append(row[:width])

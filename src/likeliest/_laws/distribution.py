@@ -38,7 +38,7 @@ class _Parameters:
     values: list[Any]
 
     def rebuild(self) -> dist.Distribution:
-        return self.structure.unflatten(self.values)
+        return self.structure.unflatten(map(jax.numpy.asarray, self.values))
 
     def __call__(self, rows: Rows) -> jax.Array:
         return jax.vmap(functools.partial(_log_density_of_one, self.rebuild()))(rows[VALUE])

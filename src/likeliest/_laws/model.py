@@ -166,7 +166,7 @@ def _match_sites(reading: _Reading, one_row: Traced) -> tuple[dict[str, str], tu
     names = {name: name for name in reading.shapes}
     term_sources, sources = one_row.sources(names)
     unchanged = one_row.sources(names, unchanged=True)[1]
-    observed = {}
+    observed: dict[str, str] = {}
     for site in filter(sources.get, sources):  # a site that is conditioned on a constant is a fixed parameter
         if not unchanged[site]:
             raise Unsuitable(
@@ -271,7 +271,7 @@ class _RowDensity:
 
     def __call__(self, rows: Rows) -> jax.Array:
         terms = jax.vmap(lambda row: self.one_row(_as_one_row(row))[0])(rows)
-        return sum(terms[site].reshape(len(terms[site]), -1).sum(1) for site in self.counted)
+        return functools.reduce(jnp.add, (terms[site].reshape(len(terms[site]), -1).sum(1) for site in self.counted))
 
 
 def _draw_each(draw_one: Traced, key: jax.Array, size: int, covariates: Rows) -> Rows:

@@ -1,4 +1,4 @@
-"""Samplers of the families whose NumPyro ``sample`` is inexact, slow, or needs integer parameters."""
+"""Samplers of the families whose NumPyro ``sample`` is missing, inexact, slow, or needs integer parameters."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +31,14 @@ def _beta_binomial(d: Any, key: Array, shape: Shape) -> Array:
     return jax.random.binomial(count_key, d.total_count, chance)
 
 
+def _beta_negative_binomial(d: Any, key: Array, shape: Shape) -> Array:
+    *keys, count_key = jax.random.split(key, 4)
+    size, above, below = (
+        jax.random.gamma(k, a, shape) for k, a in zip(keys, (d.n, d.concentration1, d.concentration0))
+    )
+    return variates.poisson(count_key, size * above / below)
+
+
 def _discrete_uniform(d: Any, key: Array, shape: Shape) -> Array:
     return jax.random.randint(key, shape, jnp.asarray(d.low, dtype=int), jnp.asarray(d.high, dtype=int) + 1)
 
@@ -41,5 +49,6 @@ SAMPLERS: dict[type, Callable[[Any, Array, Shape], Array]] = {
     dist.BinomialProbs: _binomial,
     dist.BinomialLogits: _binomial,
     dist.BetaBinomial: _beta_binomial,
+    dist.BetaNegativeBinomial: _beta_negative_binomial,
     dist.DiscreteUniform: _discrete_uniform,
 }

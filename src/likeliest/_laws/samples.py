@@ -126,7 +126,8 @@ class SideBySide:
 
 def read_arrays(samples: Sequence[Any], names: Sequence[str], ignored: Sequence[Hashable] = ()) -> list[Column]:
     """Each sample as one array. The columns of tables are matched by name to those of the first table."""
-    arrays, order = [], None
+    arrays: list[Column] = []
+    order = None
     for index, sample in enumerate(samples):
         if type(sample) is np.ndarray and sample.ndim and sample.dtype.kind in "biuf":
             arrays.append(sample)

@@ -31,7 +31,7 @@ def _is_slow(equation: core.JaxprEqn) -> bool:
         return False
     if equation.primitive.name == "pow" and getattr(equation.invars[1], "val", None) in (-1, 0.5, 1, 2):
         return False  # XLA already turns these into one instruction
-    output = equation.outvars[0].aval
+    output: Any = equation.outvars[0].aval
     return output.dtype == np.float64 and math.prod(output.shape) >= _LEAST_SIZE
 
 
@@ -81,7 +81,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         if jax.default_backend() != "cpu":
             return function(*args, **static)
         closed, output = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)(*args)
-        return jax.tree.structure(output).unflatten(_run(closed, jax.tree.leaves(args)))
+        return jax.tree.unflatten(jax.tree.structure(output), _run(closed, jax.tree.leaves(args)))
 
     code = function.__code__
     static_names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]

@@ -7,7 +7,7 @@ import jax
 
 def enable_float64() -> None:
     """Turn 64-bit mode on, and drop what JAX remembers from before."""
-    if jax.config.jax_enable_x64:
+    if jax.enable_x64.value:
         return
     jax.config.update("jax_enable_x64", True)
     # A NumPy array keeps the precision it was first traced at for as long as that trace lives.
@@ -18,7 +18,7 @@ def enable_float64() -> None:
 
 def require_float64() -> None:
     """Refuse to compute if 64-bit mode has been turned off again."""
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise ValueError(
             "JAX's 64-bit mode has been turned off, and likeliest's results would be wrong without it. "
             'Call jax.config.update("jax_enable_x64", True), then build your distributions again.'

@@ -28,7 +28,7 @@ def key_bits(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**32, size=2, dtype=np.uint32)
 
 
-def as_key(bits: jax.typing.ArrayLike) -> jax.Array:
+def as_key(bits: jax.Array) -> jax.Array:
     """A Philox key: on a CPU it gives numbers several times faster than JAX's default."""
     return jax.random.wrap_key_data(bits, impl="philox4x32")
 

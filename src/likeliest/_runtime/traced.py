@@ -26,9 +26,10 @@ def apply_equation(equation: core.JaxprEqn, inputs: Sequence[Any], **changed: An
 
 def _is_setting(equation: core.JaxprEqn, position: int) -> bool:
     """Whether an input is a written number that can become an argument; XLA simplifies written exponents."""
-    atom = equation.invars[position]
+    atom: Any = equation.invars[position]
     is_exponent = equation.primitive.name == "pow" and position == 1
-    return isinstance(atom, core.Literal) and atom.aval.dtype == np.float64 and not atom.aval.shape and not is_exponent
+    is_scalar = isinstance(atom, core.Literal) and np.shape(atom.val) == ()
+    return is_scalar and atom.aval.dtype == np.float64 and not is_exponent
 
 
 def _describe_parameter(value: Any) -> Hashable:

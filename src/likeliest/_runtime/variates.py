@@ -56,7 +56,12 @@ def _poisson_by_inversion(key: Array, rate: Array) -> Array:
             mass = mass * rate / k
         return k, count, left, mass
 
-    start = (jnp.zeros(()), jnp.zeros(rate.shape), jax.random.uniform(key, rate.shape), jnp.exp(-rate))
+    start: tuple[Array, ...] = (
+        jnp.zeros(()),
+        jnp.zeros(rate.shape),
+        jax.random.uniform(key, rate.shape),
+        jnp.exp(-rate),
+    )
     return lax.while_loop(lambda state: (state[2] > 0).any() & (state[0] < 48), step, start)[1]
 
 
