@@ -28,7 +28,7 @@ def test_agrees_with_scipy_inside_on_and_outside_the_support(name):
     ours, peer = SCALAR[name]
     edges = np.array([edge for edge in peer.support() if np.isfinite(edge)])
     with np.errstate(all="ignore"):
-        inside = peer.rvs(20, random_state=0)
+        inside = peer.rvs(size=20, random_state=0)
     x = np.concatenate([inside, edges, edges - 1e-9, edges + 1e-9, [-50, -5, -1, 0, 0.5, 1, 2, 2.5, 3, 8, 60]])
     expected = scipy_log_density(peer, x)
     if name == "levy":
