@@ -149,6 +149,7 @@ def test_bad_samples_are_named(bad, error, message):
             "Sample 1 has an infinite density.*row 1",
         ),
         (lambda: lk.assign([A, B], dist.Normal(0, -1, validate_args=False)), ValueError, "undefined"),
+        (lambda: lk.assign([A, B], dist.Uniform(3, 1)), ValueError, "undefined"),
         (lambda: lk.assign([B, B], dist.Normal(np.zeros(3))), ValueError, r"shape \(n, 3\)"),
     ],
 )
@@ -203,7 +204,14 @@ def test_identical_constant_and_single_samples():
 def test_a_wild_sample_does_not_blur_the_others():
     samples = [RNG.normal(0, 1, 50), RNG.normal(2, 1, 50)]
     for wild in (1e3, 1e70, 1e120):
-        assert 1 not in lk.assign([*samples, RNG.normal(0, wild, 50)], NORMAL).confidence_set()
+        assert lk.assign([*samples, RNG.normal(0, wild, 50)], NORMAL).confidence_set() == [0]
+
+
+@pytest.mark.parametrize("outlier", [100, 1e6, 1e60, 1.3e154])
+def test_a_gross_outlier_does_not_make_its_sample_plausible(outlier):
+    result = lk.assign([RNG.normal(size=50), np.append(RNG.normal(size=49), outlier)], NORMAL)
+    assert result.confidence_set() == [0]
+    assert result.risk < 0.001
 
 
 @given(st.lists(numbers, min_size=2, max_size=6))

@@ -152,3 +152,17 @@ def test_a_users_distribution_is_masked_fresh_and_compiled_once(compilations, mo
     result = lk.assign([[0.2, 0.3], [0.8, 0.9]], Triangle(1.0))
     assert result.summary()["typicality"].isna().all()
     assert "cannot draw from this Triangle" in repr(result)
+
+
+def test_many_matrices():
+    ours, peer = MULTIVARIATE["wishart"]
+    np.testing.assert_allclose(log_density(ours, np.tile(np.eye(3), (40_000, 1, 1))), peer.logpdf(np.eye(3)))
+
+
+def test_rounded_proportions_are_on_the_simplex():
+    assert log_density(dist.Dirichlet(np.ones(3)), [[0.333, 0.333, 0.333]]) == pytest.approx(np.log(2))
+
+
+def test_a_transform_that_folds_is_refused():
+    with pytest.raises(ValueError, match="one-to-one"):
+        log_density(dist.TransformedDistribution(dist.Normal(), dist.transforms.PowerTransform(2.0)), [1.0])

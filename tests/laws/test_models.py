@@ -210,3 +210,49 @@ def test_a_missing_column_is_named():
         lk.assign(TABLES, model)
     with pytest.raises(ValueError, match="Sample 1 has no column 'z'"):
         lk.assign([TABLES[0], TABLES[1].drop(columns="z")], model)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda z: dist.Poisson(1 - z),
+        lambda z: dist.Bernoulli(z),
+        lambda z: dist.Categorical(z[:, None] * jnp.ones(3)),
+        lambda z: dist.Normal(jnp.arange(3.0)[z]),
+    ],
+)
+def test_a_parameter_or_index_out_of_range_is_never_scored(law):
+    with pytest.raises(ValueError, match="undefined"):
+        lk.assign([{"z": [30, 50], "y": [0, 0]}] * 2, lambda z, y: sample("y", law(z), obs=y))
+
+
+@pytest.mark.parametrize("flags", [[True, False], [1, 0], pd.Series([True, False], dtype=object)])
+def test_flags_can_be_negated(flags):
+    def model(z, y):
+        sample("y", dist.Normal(jnp.where(~z, 1.0, 0.0)), obs=y)
+
+    assert lk.assign([{"z": flags, "y": [0, 1]}] * 2, model).scores[0] == pytest.approx(stats.norm.logpdf(0))
+
+
+def test_a_cast_to_integers_hides_no_fraction():
+    result = lk.assign([[2.0, 3.0], [2.5, 2.9]], lambda x: sample("x", dist.Poisson(3), obs=x.astype(int)))
+    assert result.scores.tolist() == [pytest.approx(stats.poisson.logpmf([2, 3], 3).mean()), -np.inf]
+
+
+def test_censored_rows_score_their_survival_and_are_not_simulated():
+    def model(t, censored):
+        sample("t", dist.RightCensoredDistribution(dist.Weibull(1, 2), censored), obs=t)
+
+    summary = lk.assign([{"t": [t], "censored": [True]} for t in (7.0, 10.0)], model).summary()
+    np.testing.assert_allclose(summary.score, [-49, -100])
+    assert summary.typicality.isna().all()
+
+
+def test_a_discrete_latent_for_each_row_is_summed_out():
+    def model(x):
+        with numpyro.plate("rows", len(x)):
+            sample("x", dist.Normal(2.0 * sample("side", dist.Bernoulli(0.5)) - 1), obs=x)
+
+    summary = lk.assign([[0.0], [0.0, 40.0]], model).summary()
+    assert summary.score[0] == pytest.approx(-1.418939, abs=1e-6)
+    assert summary.typicality[1] < 0.001

@@ -70,7 +70,7 @@ def assign(
     scored = score_samples(law, data, omit_missing=nan_policy == "omit")
     scores = _scores(scored, data)
     typicality = TypicalityJob(law, scores, scored.moments.count, _covariates(law, data, scored), entropy)
-    return Assignment(data.labels, scores, scored, typicality)
+    return Assignment(data.names.labels, scores, scored, typicality)
 
 
 def _scores(scored: Scored, data: Samples) -> np.ndarray:

@@ -19,6 +19,7 @@ from likeliest._runtime.kernel import kernel, materialise
 
 _WINDOW_NUMBERS = 2**18
 _WINDOWS_IN_FLIGHT = 8
+_LOWEST_SCORE = -1e290  # so that no sum overflows
 _ALIGNMENT = 64  # JAX reads an array without copying it if it starts at a multiple of this many bytes
 
 Piece = tuple[int, int, int]
@@ -131,7 +132,7 @@ class _Tally:
             )
             counts = counts - np.bincount(piece, minlength=len(counts))
             scores, owners, counts = scores[finite], owners[counts > 0], counts[counts > 0]
-        self.parts.append(moments_of_runs(scores, counts))
+        self.parts.append(moments_of_runs(np.maximum(scores, _LOWEST_SCORE), counts))
         self.owners.append(owners)
 
     def _account_for(self, scores: np.ndarray, rows: Rows, owners: np.ndarray, positions: np.ndarray) -> None:
@@ -145,7 +146,7 @@ class _Tally:
             "The value is probably rounded onto the edge of the support: move it inside, or use a hypothesis "
             "whose density is bounded.": scores == np.inf,
             "has an undefined (NaN) density under the hypothesis in row {}. "
-            "Check the hypothesis's parameters, and that row's covariates.": np.isnan(scores) & ~missing,
+            "Check the hypothesis's parameters, and that the row's covariates and indices are in range.": np.isnan(scores) & ~missing,
         }
         for message, found in problems.items():
             if found.any():

@@ -25,6 +25,9 @@ _SKEW_COMMON_ROWS = 100  # what the common skewness counts for against a sample'
 _SPREAD_PRIOR, _SPREAD_PRIOR_SAMPLES = 1.5, 3  # the variance of log variances between samples
 _DEGREES_KEPT = 2 / 3  # a variance of skewed values is noisier than a chi-square
 _RIVALS = 128
+_DOMINATED = (0.5, 0.85)
+_MOST_SQUEEZED = 0.1
+_LOWEST = -1e120
 
 
 @dataclass(frozen=True)
@@ -39,21 +42,27 @@ class Errors:
     degrees: np.ndarray
     """Degrees of freedom; 0 for a single observation, which says nothing about its own spread."""
     stretch: np.ndarray
-    """The change in variance, as a share, for each scale that the truth is above the score."""
+    """The change in variance, as a share, for each scale that the truth is above the score, if that is a rise."""
+    squeeze: np.ndarray
+    """The same if it is a fall. A few outliers that drag a score down do not also make a high truth plausible."""
 
     def _only(self, chosen: np.ndarray) -> "Errors":
-        return Errors(self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen])
+        return Errors(self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen], self.squeeze[chosen])
 
     def cdf(self, grid: np.ndarray) -> np.ndarray:
         """The probability that each expected score (rows) is at most each point (columns)."""
         distance = (grid - self.score[:, None]) / self.scale[:, None]
-        return stdtr(np.maximum(self.degrees, 1)[:, None], _unstretch(distance, self.stretch[:, None]))
+        return stdtr(np.maximum(self.degrees, 1)[:, None], _unstretch(distance, self._change(distance)))
 
     def quantile(self, chance: np.ndarray | float) -> np.ndarray:
         """The inverse of :meth:`cdf`."""
         t = stdtrit(np.maximum(self.degrees, 1)[:, None], chance)
-        half = np.maximum(self.stretch[:, None] * t, 0) / 2
-        return self.score[:, None] + self.scale[:, None] * t * (half + np.hypot(1, half))
+        half = self._change(t) / 2
+        factor = np.where(half > 0, half + np.hypot(1, half), 1 / (np.hypot(1, half) + np.abs(half)))
+        return self.score[:, None] + self.scale[:, None] * t * np.maximum(factor, _MOST_SQUEEZED)
+
+    def _change(self, distance: np.ndarray) -> np.ndarray:
+        return np.maximum(self.stretch[:, None] * distance, 0) + np.minimum(self.squeeze[:, None] * distance, 0)
 
     def among_possible(self, compute: Callable[["Errors"], np.ndarray]) -> np.ndarray:
         """A probability for each sample, which is 0 where the score is -inf."""
@@ -81,17 +90,18 @@ class Uncertainty:
         return self.cautious.among_possible(_p_values)
 
 
-def _unstretch(distance: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-    return distance / np.sqrt(1 + np.maximum(stretch * distance, 0))
+def _unstretch(distance: np.ndarray, change: np.ndarray) -> np.ndarray:
+    return distance / np.sqrt(np.maximum(1 + change, _MOST_SQUEEZED**2))
 
 
 def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
     """The errors of means of independent values, from their moments."""
     n, possible = np.maximum(moments.count, 1), np.isfinite(score)
+    score = np.where(possible, np.maximum(score, _LOWEST), score)
     size = np.where(possible, np.abs(score), 0)
-    # Powers overflow for a score below -1e100; such a sample is then as uncertain as it is low.
+    # Powers overflow for a score below -1e100; such a sample's spread is then taken to be its size.
     overflowed = ~np.isfinite(moments.cubes) | ~np.isfinite(moments.squares)
-    deviation = np.where(overflowed, size * np.sqrt(n), np.sqrt(moments.squares / np.maximum(n - 1, 1)))
+    deviation = np.where(overflowed, size, np.sqrt(moments.squares / np.maximum(n - 1, 1)))
     varies = possible & (deviation > rounding(size))
     deviation = np.where(varies, deviation, 1.0)
 
@@ -105,7 +115,9 @@ def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
         borrowed = np.where(n > 1, moderated, overall)
     central = np.maximum(np.where(varies, deviation, borrowed) / np.sqrt(n), rounding(size))
     cautious, stretch = np.maximum(central, borrowed / np.sqrt(n)), weight * skew / np.sqrt(n)
-    return Uncertainty(Errors(score, cautious, n - 1.0, stretch), Errors(score, central, n - 1.0, stretch / 2))
+    squeeze = own_skew / np.sqrt(np.maximum(n - 1, 1))  # near 1 in size if one value makes all the variance
+    squeeze *= np.interp(np.abs(squeeze), _DOMINATED, (0, 1))
+    return Uncertainty(Errors(score, cautious, n - 1.0, stretch, squeeze), Errors(score, central, n - 1.0, stretch / 2, squeeze))
 
 
 def _moderate_skewness(own: np.ndarray, n: np.ndarray, varies: np.ndarray) -> np.ndarray:
@@ -145,11 +157,12 @@ def _p_values(errors: Errors) -> np.ndarray:
     rivals = errors._only(np.argsort(-strength, kind="stable")[: min(_RIVALS, judged.sum())])
     scale = np.hypot(errors.scale[:, None], rivals.scale)
     own, other = (errors.scale[:, None] / scale) ** 2, (rivals.scale / scale) ** 2
-    stretch = np.maximum(errors.stretch, 0)[:, None] * own**1.5 + np.maximum(-rivals.stretch, 0) * other**1.5
+    own_change = np.maximum(errors.stretch, 0) + np.minimum(errors.squeeze, 0)
+    stretch = own_change[:, None] * own**1.5 + (np.maximum(-rivals.stretch, 0) + np.minimum(-rivals.squeeze, 0)) * other**1.5
     degrees = _DEGREES_KEPT / (own**2 / np.maximum(errors.degrees, 1)[:, None] + other**2 / rivals.degrees)
     lead = rivals.score - errors.score[:, None]
     is_ahead = (lead > rounding(rivals.score)) & judged[:, None]
-    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch)), 1.0).min(1, initial=1.0)
+    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch * lead / scale)), 1.0).min(1, initial=1.0)
     with np.errstate(divide="ignore"):
         return -np.expm1(max(len(single) - 1, 1) * np.log1p(-single))
 

@@ -185,7 +185,9 @@ def _parse_numbers(typed: pd.Series, source: _Source, form: Format) -> pd.Series
         value = typed[unread].iloc[0]
         has_comma = form.decimal != "," and re.fullmatch(r"\D?\d*,\d+(e[+-]?\d+)?", value, re.IGNORECASE)
         remedy = (
-            "Pass --decimal , if the comma marks decimals" if has_comma else "Write it without units or thousands marks"
+            "Pass --decimal , if the comma marks decimals; remove it if it marks thousands"
+            if has_comma
+            else "Write it without units or thousands marks"
         )
         raise ValueError(f"{source.at(typed, unread)} holds {value[:40]!r}, which is not a number. {remedy}.")
     return text.astype(float)  # unlike to_numeric, this rounds correctly

@@ -8,7 +8,9 @@ import numpy as np
 import numpyro.distributions as dist
 
 from likeliest._laws.distribution import VALUE, read_distribution
-from likeliest._laws.model import Model, arguments, model_name, read_model
+from likeliest._laws.family import Family
+from likeliest._laws.model import read_model
+from likeliest._laws.running import Model, arguments, model_name
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.samples import (
     Column,
@@ -28,13 +30,9 @@ _PROBE_ROWS = 9
 class Samples:
     """Labelled samples in the shape that a law expects: for each column, one array a sample."""
 
-    labels: Sequence[Hashable]
+    names: Names
     columns: dict[str, list[Column]]
     sizes: list[int]
-
-    @property
-    def names(self) -> Names:
-        return Names("Sample", self.labels)
 
 
 def check_is_law(law: Any, name: str) -> None:
@@ -45,6 +43,18 @@ def check_is_law(law: Any, name: str) -> None:
         raise TypeError(f"{name} must be a NumPyro distribution or model, not {type(law).__name__}.")
 
 
+def fixed_law(family: Family) -> Law:
+    """The one law of a model that is used as a hypothesis."""
+    if isinstance(family.density, str):
+        raise ValueError(family.density)
+    if family.parameters:
+        raise ValueError(
+            f"Site {next(iter(family.parameters))!r} of the hypothesis is a parameter with a prior, and a hypothesis "
+            "must have none. Fix its value, for example with numpyro.handlers.substitute."
+        )
+    return family.given({})
+
+
 def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law]:
     """At least two samples, none empty, and the law that scores them."""
     check_is_law(hypothesis, "hypothesis")
@@ -52,7 +62,13 @@ def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law]:
     if len(members) < 2:
         found = f"only sample {labels[0]!r} was given" if members else "none was given"
         raise ValueError(f"At least two samples are needed to choose between, but {found}.")
-    names, ignored = Names("Sample", labels), grouping_columns(samples)
+    return read_labelled(Names("Sample", labels), members, hypothesis, grouping_columns(samples))
+
+
+def read_labelled(
+    names: Names, members: list[Any], hypothesis: Any, ignored: Sequence[Hashable]
+) -> tuple[Samples, Law]:
+    """Any number of samples, without their ``ignored`` columns, and the law that scores them."""
     is_distribution = isinstance(hypothesis, dist.Distribution)
     if is_distribution:
         columns = {VALUE: read_arrays(members, names, ignored)}
@@ -61,12 +77,14 @@ def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law]:
     sizes = [column.shape[0] for column in next(iter(columns.values()))]
     if 0 in sizes:
         raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
-    law: Law = read_distribution(hypothesis) if is_distribution else read_model(hypothesis, _probe(columns, names))
+    law = (
+        read_distribution(hypothesis) if is_distribution else fixed_law(read_model(hypothesis, _probe(columns, names)))
+    )
     for name, shape in law.columns.items():
         for index, column in enumerate(columns[name]):
             if column.shape[1:] != shape:
                 columns[name][index] = fit_shape(column, shape, names[index])
-    return Samples(labels, columns, sizes), law
+    return Samples(names, columns, sizes), law
 
 
 def _read_arguments(

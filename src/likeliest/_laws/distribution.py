@@ -1,5 +1,6 @@
 """A NumPyro distribution as a law."""
 
+import copy
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -11,22 +12,12 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 
 from likeliest._laws import safe
-from likeliest._laws.protocol import CannotSimulate, LogDensity, Rows, Sampler, Shape
+from likeliest._laws.protocol import CannotSimulate, Law, Rows, Sampler
 from likeliest._runtime.seeds import example_key
 from likeliest._runtime.traced import Traced, trace
 
 VALUE = "value"
 """The name of the only column of a distribution's rows."""
-
-
-@dataclass(frozen=True)
-class DistributionLaw:
-    """One observation has the distribution's whole shape, batch axes included."""
-
-    columns: dict[str, Shape]
-    log_density: LogDensity
-    sampler: Callable[[], Sampler]
-    covariates: tuple[str, ...] = ()
 
 
 @jax.tree_util.register_dataclass
@@ -44,19 +35,24 @@ class _Parameters:
         return jax.vmap(functools.partial(_log_density_of_one, self.rebuild()))(rows[VALUE])
 
 
-def read_distribution(distribution: dist.Distribution) -> DistributionLaw:
-    """NumPyro's own classes are wholly described by their parameters; any other is traced afresh."""
+def read_distribution(distribution: dist.Distribution) -> Law:
+    """One observation has the distribution's whole shape, batch axes included.
+
+    NumPyro's own classes are wholly described by their parameters; any other is traced afresh.
+    """
     shape = distribution.shape()
     leaves, structure = jax.tree.flatten(distribution)
     if _is_plain(structure):
         parameters = _Parameters(structure, [_canonical(leaf) for leaf in leaves])
-        return DistributionLaw({VALUE: shape}, parameters, functools.partial(_plain_sampler, parameters))
+        return Law({VALUE: shape}, parameters, functools.partial(_plain_sampler, parameters), (), distribution)
+
+    distribution = copy.copy(distribution)  # the sampler is traced later, if at all
 
     def sampler() -> Sampler:
         return Partial(_draw_each, _trace_draw(distribution))
 
     density = trace(functools.partial(_log_density_of_one, distribution), np.zeros(shape))
-    return DistributionLaw({VALUE: shape}, Partial(_score_each, density), sampler)
+    return Law({VALUE: shape}, Partial(_score_each, density), sampler, (), distribution)
 
 
 def _log_density_of_one(distribution: dist.Distribution, x: jax.Array) -> jax.Array:
@@ -93,10 +89,14 @@ def _holds_only_numpyro(structure: Any) -> bool:
 
 
 def _trace_draw(distribution: dist.Distribution) -> Traced:
+    failure = CannotSimulate(f"NumPyro cannot draw from this {type(distribution).__name__}.")
     try:
-        return trace(functools.partial(safe.draw, distribution), example_key())
-    except (NotImplementedError, ImportError) as error:
-        raise CannotSimulate(f"NumPyro cannot draw from this {type(distribution).__name__}.") from error
+        draw = trace(functools.partial(safe.draw, distribution), example_key())
+    except Exception as error:  # whatever a user's sampler does, the scores stand
+        raise failure from error
+    if not (draw.sources("key") or safe.is_from_numpyro(type(distribution))):
+        raise CannotSimulate(f"The sample method of {type(distribution).__name__} ignores its key; it must use jax.random.")
+    return draw
 
 
 _CAN_DRAW: set[Hashable] = set()

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, nn
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import gammaln, i0e, log_ndtr, xlog1py, xlogy
+from jax.scipy.special import gammaincc, gammaln, i0e, log_ndtr, xlog1py, xlogy
 
 Formula = Callable[[Any, Array], Array]
 FORMULAS: dict[type, Formula] = {}
@@ -136,6 +136,26 @@ def _truncated(d: Any, x: Array) -> Array:
         for end in ends
     )
     return base.log_prob(x) - (upto + jnp.log(-jnp.expm1(below - upto)))
+
+
+def _log_survival(base: Any, x: Array) -> Array:
+    """1 - CDF has no digits left in the tail, so the families that are used for lifetimes have their own."""
+    if isinstance(base, dist.Exponential):
+        return -base.rate * x
+    if isinstance(base, dist.Weibull):
+        return -((x / base.scale) ** base.concentration)
+    if isinstance(base, dist.Gompertz):
+        return -base.concentration * jnp.expm1(base.rate * x)
+    if isinstance(base, dist.Gamma):
+        return jnp.log(gammaincc(base.concentration, base.rate * x))
+    if isinstance(base, dist.Normal | dist.LogNormal):
+        return log_ndtr((base.loc - (x if isinstance(base, dist.Normal) else jnp.log(x))) / base.scale)
+    return jnp.log1p(-jnp.minimum(base.cdf(x), 1 - 2.0**-53))
+
+
+@formula_of(dist.RightCensoredDistribution)
+def _right_censored(d: Any, x: Array) -> Array:
+    return jnp.where(d.censored, _log_survival(d.base_dist, x), d.base_dist.log_prob(x))
 
 
 @formula_of(dist.MultivariateNormal, dist.MultivariateStudentT)

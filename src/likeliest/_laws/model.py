@@ -1,128 +1,35 @@
-"""A NumPyro model as a law.
+"""Reading a NumPyro model.
 
 The model is traced on one row and vectorised over the rows, so it needs no plate and compiles
 once for all sample sizes. That equals the model's own joint density only if rows do not depend on
-one another, which is checked on a few rows of the data.
+one another, which is checked on a few of them.
 """
 
+import dataclasses
 import functools
-import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax.tree_util import Partial
-from numpyro import handlers
-from numpyro.primitives import Messenger
 
 from likeliest._laws import safe
-from likeliest._laws.protocol import CannotSimulate, LogDensity, Rows, Sampler, Shape
+from likeliest._laws.family import Family, RowDensity, RowSampler
+from likeliest._laws.independence import several, sites_for_each_row
+from likeliest._laws.protocol import CannotSimulate, Parameters, Rows
+from likeliest._laws.running import Model, Reading, Site, Unsuitable, arguments, from_prior, model_name, moderate_value
 from likeliest._runtime.seeds import example_key
 from likeliest._runtime.traced import Traced, trace
 
-Model = Callable[..., Any]
-Site = dict[str, Any]
+_MOST_LATENT_VALUES = 4096
+_PARAMETER, _KEY = "<parameter>", "<key>"
 
 
-class Unsuitable(ValueError):
-    """The model runs, but does not describe independent observations of its arguments."""
-
-
-@dataclass(frozen=True)
-class ModelLaw:
-    """A model's law of one row, given its covariates."""
-
-    columns: dict[str, Shape]
-    covariates: tuple[str, ...]
-    log_density: LogDensity
-    draw_one: Traced | str
-    """The sampler of one row, or the reason why there is none."""
-
-    def sampler(self) -> Sampler:
-        if isinstance(self.draw_one, str):
-            raise CannotSimulate(self.draw_one)
-        return Partial(_draw_each, self.draw_one)
-
-
-def arguments(model: Model) -> dict[str, inspect.Parameter]:
-    """The model's named arguments, in order."""
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return {name: p for name, p in inspect.signature(model).parameters.items() if p.kind not in variadic}
-
-
-def model_name(model: Model) -> str:
-    """What errors call the model."""
-    return repr(getattr(model, "__name__", None) or getattr(getattr(model, "func", None), "__name__", "model"))
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """A model with the shape and type in which it gets each column."""
-
-    model: Model
-    shapes: dict[str, Shape]
-    types: dict[str, type]
-
-    def example(self, size: int) -> Rows:
-        return {name: jax.ShapeDtypeStruct((size, *shape), float) for name, shape in self.shapes.items()}
-
-    def sites(self, rows: Rows) -> dict[str, Site]:
-        """Run the model and return its sample sites."""
-        given = {name: column.astype(self.types[name]) for name, column in rows.items()}
-        leading = [given.pop(name) for name, p in arguments(self.model).items() if p.kind is p.POSITIONAL_ONLY]
-        with handlers.block(), _RefuseLatents(self), handlers.trace() as sites:
-            self.model(*leading, **given)
-        return {name: site for name, site in sites.items() if site["type"] == "sample"}
-
-    def terms(self, rows: Rows) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-        """The log density and the value of each observed site and factor."""
-        sites = {name: site for name, site in self.sites(rows).items() if site["is_observed"]}
-        terms = {name: _site_log_density(site) for name, site in sites.items()}
-        for name, column in rows.items():
-            if self.types[name] is not float:  # a fraction must not be truncated to an index
-                is_whole = (column == column.astype(self.types[name])).all()
-                terms = {site: jnp.where(is_whole, term, jnp.nan) for site, term in terms.items()}
-        return terms, {name: jnp.asarray(site["value"]) for name, site in sites.items() if not _is_factor(site)}
-
-
-class _RefuseLatents(Messenger):
-    def __init__(self, reading: _Reading) -> None:
-        super().__init__()
-        self.reading = reading
-
-    def process_message(self, msg: Site) -> None:
-        if msg["type"] != "sample" or msg["value"] is not None:
-            return
-        name, model = msg["name"], self.reading.model
-        if name in arguments(model) and name not in self.reading.shapes:
-            raise Unsuitable(f"The model {model_name(model)} observes {name!r}, but the samples have no such column.")
-        if name in self.reading.shapes:
-            raise Unsuitable(f"Site {name!r} of the model {model_name(model)} is not observed. Give it obs={name}.")
-        raise Unsuitable(
-            f"Site {name!r} of the model {model_name(model)} is a parameter with a prior, and only models without "
-            "parameters can be used. Fix its value, for example with numpyro.handlers.substitute."
-        )
-
-
-def _is_factor(site: Site) -> bool:
-    inner = site["fn"]
-    while isinstance(inner, dist.ExpandedDistribution | dist.MaskedDistribution | dist.Independent):
-        inner = inner.base_dist
-    return isinstance(inner, dist.Unit)
-
-
-def _site_log_density(site: Site) -> jax.Array:
-    value = safe.log_density(site["fn"], site["value"])
-    return value if site["scale"] is None else jnp.where(site["scale"] == 0, 0.0, site["scale"] * value)
-
-
-def read_model(model: Model, probe: Rows) -> ModelLaw:
-    """The law of a model on rows like ``probe``, which holds at least one whole row of the data."""
+def read_model(model: Model, probe: Rows) -> Family:
+    """The model's laws of rows like ``probe``, which holds at least one whole row."""
     first_error = None
     for reading in _readings(model, probe):
         try:
@@ -131,151 +38,197 @@ def read_model(model: Model, probe: Rows) -> ModelLaw:
             first_error = first_error or error
     if isinstance(first_error, Unsuitable):
         raise first_error
+    absent = [name for name, p in arguments(model).items() if p.default is None and name not in probe]
+    if absent and "NoneType" in str(first_error):
+        raise ValueError(f"The model {model_name(model)} needs {', '.join(map(repr, absent))}, but the samples have no such column.")
     shapes = {name: (1, *column.shape[1:]) for name, column in probe.items()}
     cause = str(first_error).splitlines()[0] if str(first_error) else type(first_error).__name__
     raise ValueError(
         f"The model {model_name(model)} failed on one row of the samples, with shapes {shapes}: {cause} "
-        "A model must use jax.numpy on its arguments, accept any number of rows (size a plate with len(x)), "
+        "A model must use jax.numpy on its arguments (and index only JAX arrays with them), "
+        "accept any number of rows (size a plate with len(x)), "
         "and describe each row without reference to the others."
     ) from first_error
 
 
-def _readings(model: Model, probe: Rows) -> Iterator[_Reading]:
+def _readings(model: Model, probe: Rows) -> Iterator[Reading]:
     """The ways to hand the columns over, likeliest first: (n, 1) as (n,), and whole numbers as floats."""
-    shapes = {name: column.shape[1:] for name, column in probe.items()}
     floats = {name: bool if column.dtype == bool else float for name, column in probe.items()}
-    wholes = {name: int for name, column in probe.items() if floats[name] is float and (column % 1 == 0).all()}
-    options = [((), (1,)) if shape == (1,) else (shape,) for shape in shapes.values()]
-    for choice in itertools.islice(itertools.product(*options), 8):
-        yield _Reading(model, dict(zip(shapes, choice)), floats)  # type: ignore[arg-type]
-        for names in [*([name] for name in wholes), *([list(wholes)] if len(wholes) > 1 else [])]:
-            yield _Reading(model, dict(zip(shapes, choice)), floats | dict.fromkeys(names, int))  # type: ignore[arg-type]
+    wholes = [name for name, column in probe.items() if floats[name] is float and (column % 1 == 0).all()]
+    flags: list[dict[str, type]] = [{name: bool} for name in wholes if np.isin(probe[name], (0, 1)).all()]
+    options = [((), (1,)) if column.shape[1:] == (1,) else (column.shape[1:],) for column in probe.values()]
+    for shapes in itertools.islice(itertools.product(*options), 8):
+        for types in [{}, *flags, *({name: int} for name in wholes), *([dict.fromkeys(wholes, int)] if len(wholes) > 1 else [])]:
+            yield Reading(model, dict(zip(probe, shapes)), floats | types)
 
 
-def _read(reading: _Reading, probe: Rows) -> ModelLaw:
-    one_row = trace(reading.terms, reading.example(1))
-    observed, counted = _match_sites(reading, one_row)
-    _check_rows_are_independent(reading, one_row, probe, observed)
+def _read(reading: Reading, probe: Rows) -> Family:
+    parameters: Parameters = {}
+    latent_values: Rows | str = {}
+    try:
+        one_row = trace(reading.terms, parameters, reading.example(1), check_indices=True)
+    except KeyError:  # the model asked for a parameter
+        reading, parameters, probe, latent_values = _find_latents(reading, probe)
+        one_row = trace(reading.terms, parameters, reading.example(1), check_indices=True)
+
+    names = dict.fromkeys(parameters, _PARAMETER), {name: name for name in reading.example(1)}
+    term_sources, value_sources = one_row.sources(*names)
+    observed = _match_sites(reading, value_sources, one_row.sources(*names, unchanged=True)[1])
     covariates = tuple(name for name in reading.shapes if name not in observed.values())
-    draw_one = _trace_sampler(reading, observed, one_row, covariates)
-    return ModelLaw(reading.shapes, covariates, _RowDensity(one_row, counted), draw_one)
-
-
-def _match_sites(reading: _Reading, one_row: Traced) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The column that each site observes, and the sites that count in the density."""
-    names = {name: name for name in reading.shapes}
-    term_sources, sources = one_row.sources(names)
-    unchanged = one_row.sources(names, unchanged=True)[1]
-    observed: dict[str, str] = {}
-    for site in filter(sources.get, sources):  # a site that is conditioned on a constant is a fixed parameter
-        if not unchanged[site]:
-            raise Unsuitable(
-                f"Site {site!r} of the model {model_name(reading.model)} observes a function of "
-                f"{', '.join(sorted(sources[site]))}, which would drop a Jacobian or tie rows together. Pass the "
-                "argument itself as obs, and put any transform into the distribution (LogNormal for a logarithm)."
-            )
-        (column,) = unchanged[site]
-        if column in observed.values():
-            raise Unsuitable(f"The model {model_name(reading.model)} observes {column!r} twice. Keep one of the sites.")
-        observed[site] = column
-    factors = [site for site in term_sources if site not in sources]
-    if not observed and not any(term_sources[site] for site in factors):
+    factors = [site for site in term_sources if site not in value_sources]
+    of_data = [*observed, *(site for site in factors if term_sources[site] - {_PARAMETER})]
+    if not set(of_data) - set(reading.hidden):
         raise Unsuitable(
             f"The model {model_name(reading.model)} observes none of its arguments. "
             "Give a site obs=, as in numpyro.sample('x', dist.Normal(0, 1), obs=x)."
         )
-    return observed, (*observed, *factors)
+    additive = sites_for_each_row(reading, one_row, parameters, probe, covariates, of_data)
+    counted = (*observed, *(site for site in factors if site in additive or not term_sources[site]))
+    casts = tuple((name, kind) for name, kind in reading.types.items() if kind is not float)
+
+    weighting = [site for site in counted if site in factors and (term_sources[site] - set(covariates) or not observed)]
+    row_sampler = (
+        f"The factor {weighting[0]!r} changes the density of a row, so the model has no sampler."
+        if weighting
+        else _row_sampler(reading, parameters, observed, covariates)
+    )
+    on_prior = [site for site in term_sources if site not in counted and term_sources[site]]
+    return Family(
+        dict(reading.shapes),
+        covariates,
+        {name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in parameters.items()},
+        latent_values if isinstance(latent_values, str) else RowDensity(one_row, latent_values, counted, tuple(observed.items()), casts),
+        row_sampler,
+        f"Site {on_prior[0]!r} changes the prior of {reading.name}, so the prior cannot be drawn from."
+        if on_prior
+        else _prior_sampler(reading, parameters),
+    )
 
 
 @jax.jit
-def _alone_and_together(one_row: Traced, several_rows: Traced, rows: Rows) -> tuple[dict, dict]:
-    return jax.vmap(lambda row: one_row(_as_one_row(row))[0])(rows), several_rows(rows)[0]
+def _evaluate(function: Traced, *arguments: Any) -> Any:
+    return function(*arguments)
 
 
-def _check_rows_are_independent(reading: _Reading, one_row: Traced, probe: Rows, observed: dict[str, str]) -> None:
-    # A count of rows unlike any other axis, so that nothing broadcasts against the rows by accident.
-    size = next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
-    rows = {name: np.resize(probe[name], (size, *shape)).astype(float) for name, shape in reading.shapes.items()}
-    for name in rows.keys() - observed.values():
-        # A covariate that is constant in these rows would hide a dependence.
-        rows[name][-2:] = 1 - rows[name][-2:] if reading.types[name] is bool else rows[name][-2:] + 1
-    alone, together = jax.device_get(_alone_and_together(one_row, trace(reading.terms, reading.example(size)), rows))
-    term_sources = one_row.sources({name: name for name in rows})[0]
-    for site in alone.keys() | together.keys():
-        if site not in alone or site not in together:
-            agrees = False
-        elif site in observed or term_sources[site]:
-            agrees = _terms_agree(alone[site].reshape(size, -1), together[site])
-        else:
-            continue
-        if not agrees:
+def _find_latents(reading: Reading, probe: Rows) -> tuple[Reading, Parameters, Rows, Rows | str]:
+    """Tell parameters from the latents that each row has, by which of them grow with the number of rows."""
+    is_listable = {}
+
+    def latents(rows: Rows) -> tuple[Parameters, Rows]:
+        sites = {name: site for name, site in reading.sites(rows, moderate_value).items() if site.get("is_latent")}
+        is_listable.update({name: site["fn"].has_enumerate_support for name, site in sites.items()})
+        lists = {name: site["fn"].enumerate_support(expand=False) for name, site in sites.items() if is_listable[name]}
+        return {name: site["value"] for name, site in sites.items()}, lists
+
+    size = several(reading)
+    values, lists = jax.device_get(
+        _evaluate(
+            trace(latents, reading.example(1)),
+            {n: np.resize(probe[n], e.shape).astype(float) for n, e in reading.example(1).items()},
+        )
+    )
+    grown = jax.eval_shape(latents, reading.example(size))[0]
+    hidden = {
+        name: value.shape[1:] for name, value in values.items() if name not in grown or grown[name].shape != value.shape
+    }
+    for name in [*hidden, *(grown.keys() - values.keys())]:
+        if name not in values or name not in grown or grown[name].shape != (size, *hidden[name]):
             raise Unsuitable(
-                f"At site {site!r} of the model {model_name(reading.model)}, one row's density depends on other rows "
-                "or on their number, as with x.mean(), a lag, or a plate or array of fixed length. The rule needs "
-                "independent observations: compute such quantities beforehand, and size plates with len(x)."
+                f"Site {name!r} of {reading.name} does not have one value for each row, yet changes with their number. "
+                "The rule needs independent observations: put the rows on the first axis, in a plate of size len(x)."
             )
+    parameters = {name: value for name, value in values.items() if name not in hidden}
+    probe = probe | {name: values[name] for name in hidden}
+    return dataclasses.replace(reading, hidden=hidden), parameters, probe, _combinations(reading, hidden, lists)
 
 
-def _terms_agree(alone: np.ndarray, together: np.ndarray) -> bool:
-    if alone.size != together.size and together.size > alone.shape[1]:
-        return False
-    with np.errstate(invalid="ignore"):
-        if together.shape[:1] == alone.shape[:1]:
-            return np.allclose(alone.sum(1), together.reshape(len(alone), -1).sum(1), rtol=1e-9, equal_nan=True)
-        return np.allclose(alone.sum(), together.sum(), rtol=1e-9, equal_nan=True)
+def _combinations(reading: Reading, hidden: dict[str, Any], lists: Rows) -> Rows | str:
+    options: dict[str, list[Any]] = {}
+    for name, shape in hidden.items():
+        count = len(lists[name]) ** math.prod(shape) if name in lists else math.inf
+        if count * math.prod(map(len, options.values())) > _MOST_LATENT_VALUES:
+            return (
+                f"Site {name!r} of {reading.name} is a latent for each observation, with too many values to sum over. "
+                "Integrate it out by hand, as NegativeBinomial2 or StudentT do, or make it a small discrete choice."
+            )
+        options[name] = [np.reshape(v, shape) for v in itertools.product(lists[name].ravel(), repeat=math.prod(shape))]
+    return {name: np.array(column, float) for name, column in zip(options, zip(*itertools.product(*options.values())))}
 
 
-def _trace_sampler(
-    reading: _Reading, observed: dict[str, str], one_row: Traced, covariates: Sequence[str]
-) -> Traced | str:
-    names = {name: name for name in reading.shapes}
-    term_sources, sources = one_row.sources(names)
-    for site in term_sources.keys() - sources.keys():
-        if term_sources[site] - set(covariates) or not observed:
-            return f"The factor {site!r} depends on the data, so the model has no sampler."
+def _match_sites(reading: Reading, sources: dict[str, set[str]], unchanged: dict[str, set[str]]) -> dict[str, str]:
+    """The column that each site observes. A site that is conditioned on a constant observes none."""
+    observed: dict[str, str] = {}
+    for site in filter(sources.get, sources):
+        if not unchanged[site] - {_PARAMETER}:
+            raise Unsuitable(
+                f"Site {site!r} of {reading.name} observes a function of {', '.join(sorted(sources[site]))}, which "
+                "would drop a Jacobian or tie rows together, as in a time series. Pass a whole argument as obs, one "
+                "for each site, and put any transform into the distribution (LogNormal for a logarithm)."
+            )
+        (column,) = unchanged[site]
+        if column in observed.values():
+            raise Unsuitable(f"Two sites of {reading.name} observe {column!r}. Keep one of them.")
+        observed[site] = column
+    return observed
 
-    def redraw(passes: int, key: jax.Array, row: Rows) -> Rows:
+
+def _row_sampler(
+    reading: Reading, parameters: Parameters, observed: dict[str, str], covariates: tuple[str, ...]
+) -> RowSampler | str:
+    def redraw(passes: int, key: jax.Array, parameters: Parameters, row: Rows) -> Rows:
         # A site may read another's argument, not its return value; each pass settles one more link of such a chain.
         for _ in range(passes):
-            sites, row = reading.sites(row), dict(row)
-            for index, (site, column) in enumerate(observed.items()):
-                if sites[site]["scale"] is not None:
-                    raise CannotSimulate(f"Site {site!r} is scaled, so the model has no sampler.")
-                fn, shape = sites[site]["fn"], jnp.shape(sites[site]["value"])
+            sites, row = reading.sites(row, lambda site: parameters[site["name"]]), dict(row)
+            for index, (name, column) in enumerate(observed.items()):
+                if sites[name]["scale"] is not None:
+                    raise CannotSimulate(f"Site {name!r} is scaled, so the model has no sampler.")
+                fn, shape = sites[name]["fn"], jnp.shape(sites[name]["value"])
                 batch_shape = jnp.broadcast_shapes(shape[: len(shape) - fn.event_dim], fn.batch_shape)
-                draws = safe.draw(fn.expand(batch_shape), jax.random.fold_in(key, index))
-                row[column] = draws.reshape(row[column].shape)
+                row[column] = safe.draw(fn.expand(batch_shape), jax.random.fold_in(key, index)).reshape(
+                    row[column].shape
+                )
         return row
 
+    example = reading.example(1)
+    names = _KEY, dict.fromkeys(parameters, _PARAMETER), {name: name for name in example}
     try:
         for passes in range(1, len(observed) + 1):
-            sampler = trace(functools.partial(redraw, passes), example_key(), reading.example(1))
-            if all(found <= {"", *covariates} for found in sampler.sources("", names).values()):
-                return sampler
+            sampler = trace(functools.partial(redraw, passes), example_key(), parameters, example)
+            if all(found <= {_KEY, _PARAMETER, *covariates} for found in sampler.sources(*names).values()):
+                blank = {name: np.zeros(column.shape[1:]) for name, column in example.items()}
+                return RowSampler(sampler, blank, tuple(reading.shapes))
     except CannotSimulate as error:
         return str(error)
-    except (NotImplementedError, ImportError):
+    except Exception:  # whatever a sampler does, the scores stand
         return "NumPyro cannot draw from one of the model's distributions."
     return "An observed site's distribution depends on its own value, so the model has no sampler."
 
 
-def _as_one_row(row: Rows) -> Rows:
-    return {name: value[None] for name, value in row.items()}
+def _prior_sampler(reading: Reading, parameters: Parameters) -> Traced | str:
+    if not parameters:
+        return "The model has no parameters."
 
+    def checked(fill: Callable[[Site], Any], site: Site) -> Any:
+        try:
+            if site["scale"] is None and safe.is_proper(site["fn"]):
+                return fill(site)
+        except (NotImplementedError, ImportError):
+            pass
+        raise CannotSimulate(
+            f"The prior of {site['name']!r} in {reading.name} is improper or cannot be drawn from. "
+            "Give it a proper prior, or fit the model to reference data first."
+        )
 
-@functools.partial(jax.tree_util.register_dataclass, data_fields=["one_row"], meta_fields=["counted"])
-@dataclass(frozen=True)
-class _RowDensity:
-    one_row: Traced
-    counted: tuple[str, ...]
+    def draw(key: jax.Array, row: Rows) -> Parameters:
+        sites = reading.sites(row, functools.partial(checked, from_prior(key)))
+        return {name: sites[name]["value"] for name in parameters}
 
-    def __call__(self, rows: Rows) -> jax.Array:
-        terms = jax.vmap(lambda row: self.one_row(_as_one_row(row))[0])(rows)
-        return functools.reduce(jnp.add, (terms[site].reshape(len(terms[site]), -1).sum(1) for site in self.counted))
-
-
-def _draw_each(draw_one: Traced, key: jax.Array, size: int, covariates: Rows) -> Rows:
-    _, example = draw_one.program.input_tree.unflatten(draw_one.program.variables[len(draw_one.arrays) :])
-    blanks = {name: jnp.zeros((size, *variable.aval.shape[1:])) for name, variable in example.items()}
-    rows = jax.vmap(lambda key, row: draw_one(key, _as_one_row(row)))(jax.random.split(key, size), blanks | covariates)
-    return {name: column[:, 0] for name, column in rows.items()}
+    example = reading.example(1)
+    try:
+        sampler = trace(draw, example_key(), example)
+    except CannotSimulate as error:
+        return str(error)
+    for name, sources in sampler.sources(_KEY, {name: name for name in example}).items():
+        if sources - {_KEY}:
+            return f"The prior of {name!r} in {reading.name} depends on the data. Give it fixed numbers."
+    return trace(lambda key: sampler(key, {name: jnp.zeros(e.shape) for name, e in example.items()}), example_key())

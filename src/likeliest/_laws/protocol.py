@@ -1,13 +1,17 @@
 """What the rest of the library may ask of a distribution or a model."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 
 Shape = tuple[int, ...]
 Rows = dict[str, Any]
 """Float64 arrays by column name, with observations on the first axis."""
+
+Parameters = dict[str, Any]
+"""The values of a model's parameters, by site."""
 
 LogDensity = Callable[[Rows], jax.Array]
 """The log density of each row: -inf outside the support, NaN where it is undefined."""
@@ -20,24 +24,20 @@ class CannotSimulate(ValueError):
     """The law has a density but no way to draw from it."""
 
 
-class Law(Protocol):
+@dataclass(frozen=True)
+class Law:
     """The law of one observation, as it stood when it was read.
 
     Its log density and sampler are pytrees. A compiled function that takes them as arguments is
     compiled once for each structure, whatever the parameter values.
     """
 
-    @property
-    def columns(self) -> Mapping[str, Shape]:
-        """The name and shape of everything that one row holds, covariates included."""
-
-    @property
-    def covariates(self) -> tuple[str, ...]:
-        """The columns that are conditioned on."""
-
-    @property
-    def log_density(self) -> LogDensity:
-        """The log density."""
-
-    def sampler(self) -> Sampler:
-        """The sampler; raises :class:`CannotSimulate`, with the reason, if there is none."""
+    columns: Mapping[str, Shape]
+    """The name and shape of everything that one row holds, covariates included."""
+    log_density: LogDensity
+    sampler: Callable[[], Sampler]
+    """Gives the sampler, or raises :class:`CannotSimulate` with the reason."""
+    covariates: tuple[str, ...] = ()
+    """The columns that are conditioned on."""
+    distribution: Any = None
+    """The NumPyro distribution that the law amounts to, if that is known, for methods that need its form."""

@@ -33,6 +33,8 @@ _COMPOUNDS = (
     dist.discrete.HurdleProbs,
     dist.discrete.ZeroInflatedProbs,
 )
+_CENSORED = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
+_SIMPLEX_SLACK = 2e-3  # proportions are often rounded to three or four decimals
 
 
 def log_density(distribution: dist.Distribution, x: Array) -> Array:
@@ -43,12 +45,38 @@ def log_density(distribution: dist.Distribution, x: Array) -> Array:
     if family in FORMULAS:
         value = FORMULAS[family](safe, x)
     else:
-        # Users' discrete families may index with the value, as they can in NumPyro.
-        is_foreign_count = not is_from_numpyro(family) and is_discrete(safe)
-        value = type(safe).log_prob(safe, x.astype(int) if is_foreign_count else x)
-    if family in _COMPOUNDS or family.__name__ == "_MixtureBase" or safe.support is None:
-        return value
-    return jnp.where(contains(safe.support, x), value, -jnp.inf)
+        value = _own_log_density(safe, x)
+    if not (family in _COMPOUNDS or family.__name__ == "_MixtureBase" or safe.support is None):
+        value = jnp.where(contains(safe.support, x), value, -jnp.inf)
+    return jnp.where(_has_bad_parameter(safe), jnp.nan, value)
+
+
+def _own_log_density(distribution: dist.Distribution, x: Array) -> Array:
+    try:
+        return type(distribution).log_prob(distribution, x)
+    except (TypeError, IndexError) as error:
+        if is_discrete(distribution) and x.dtype == float:  # it may index with the value, as it can in NumPyro
+            return _own_log_density(distribution, x.astype(int))
+        raise TypeError(
+            f"The log_prob of {type(distribution).__name__} cannot be compiled: {str(error).splitlines()[0]} "
+            "Its parameters must be numbers or arrays, not lists, and it must compute with jax.numpy."
+        ) from error
+
+
+def _has_bad_parameter(distribution: dist.Distribution) -> Any:
+    """NumPyro checks parameters only when it can see their values, which under tracing it cannot."""
+    bad: Any = False
+    for name, constraint in distribution.arg_constraints.items():
+        value = vars(distribution).get(name)
+        if isinstance(value, jax.Array | np.ndarray | int | float) and not constraints.is_dependent(constraint):
+            if isinstance(constraint, type(constraints.simplex)):
+                bad |= ~contains(constraint, value)
+            elif bounds(constraint) != (-np.inf, np.inf):
+                low, high = bounds(constraint)
+                bad |= jnp.any((value < low) | (value > high), tuple(range(-constraint.event_dim, 0)))
+    if isinstance(distribution, dist.Uniform):
+        bad |= distribution.low > distribution.high
+    return bad if jnp.ndim(bad) <= len(distribution.batch_shape) else jnp.any(bad)
 
 
 def draw(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -57,6 +85,8 @@ def draw(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, .
 
 
 def _draw_own_type(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    if isinstance(distribution, _CENSORED):
+        raise NotImplementedError("which observations are censored is not part of the distribution")
     safe = _with_safe_parts(distribution)
     family = _owner(safe, "sample", SAMPLERS)
     if family in SAMPLERS:
@@ -74,8 +104,22 @@ def is_from_numpyro(cls: type) -> bool:
     return cls.__module__.startswith("numpyro.")
 
 
+def unwrap(distribution: dist.Distribution, masks: bool = True) -> Any:
+    """What lies inside a distribution's reshapings, and its masks too unless ``masks`` is false."""
+    wrappers = (dist.ExpandedDistribution, dist.Independent, *[dist.MaskedDistribution] * masks)
+    while type(distribution) in wrappers:
+        distribution = distribution.base_dist
+    return distribution
+
+
+def is_proper(distribution: dist.Distribution) -> bool:
+    """False for NumPyro's two ways of writing a flat prior: ``ImproperUniform``, and a mask."""
+    return not isinstance(unwrap(distribution, masks=False), dist.ImproperUniform | dist.MaskedDistribution)
+
+
 def is_discrete(distribution: dist.Distribution) -> bool:
     """Whether the distribution puts all its mass on separate points."""
+    distribution = unwrap(distribution)
     if type(distribution) is dist.TransformedDistribution:
         return is_discrete(distribution.base_dist)
     return distribution.support is not None and distribution.support.is_discrete
@@ -95,6 +139,8 @@ def contains(support: constraints.Constraint, x: Array) -> Array:
     if isinstance(support, constraints.independent):
         axes = tuple(range(-support.reinterpreted_batch_ndims, 0))
         return contains(support.base_constraint, x).all(axes)
+    if isinstance(support, type(constraints.simplex)):
+        return (x >= 0).all(-1) & (jnp.abs(x.sum(-1) - 1) < _SIMPLEX_SLACK)
     if isinstance(support, constraints.multinomial):
         return support(x) & (x == jnp.floor(x)).all(-1)
     if not (hasattr(support, "lower_bound") or hasattr(support, "upper_bound")):
@@ -141,6 +187,12 @@ def _simple_steps(steps: list[Any]) -> list[Any]:
 def _transformed(d: Any, y: Array) -> Array:
     """Change of variables, asking the base for the support: a transform's codomain is often too wide."""
     steps, base = _simple_steps(d.transforms), d.base_dist
+    folds = isinstance(steps[0], transforms.PowerTransform) and unwrap(base).support is constraints.real
+    if folds or any(isinstance(step, transforms.AbsTransform) for step in steps):
+        raise ValueError(
+            "A power or absolute value of a variable that can be negative is not one-to-one, so NumPyro's density "
+            "would be wrong. Apply FoldedDistribution to the base first."
+        )
     x, event_dim, log_jacobian, outside = y, d.event_dim, 0.0, 0
     for step in reversed(steps):
         spare_dims = event_dim - step.codomain.event_dim

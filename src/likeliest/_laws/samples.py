@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
+from pandas.api.typing import DataFrameGroupBy, Resampler, SeriesGroupBy
 
 from likeliest._laws.protocol import Shape
 
@@ -18,7 +18,7 @@ def labelled(collection: Any, name: str) -> tuple[Sequence[Hashable], list[Any]]
     """The labels and members of a sequence, a mapping or a pandas ``groupby``."""
     if isinstance(collection, Mapping):
         return list(collection), list(collection.values())
-    if isinstance(collection, SeriesGroupBy | DataFrameGroupBy):
+    if isinstance(collection, SeriesGroupBy | DataFrameGroupBy | Resampler):
         groups = [(key[0] if isinstance(key, tuple) and len(key) == 1 else key, rows) for key, rows in collection]
         groups = [
             (key.item() if isinstance(key, np.number | np.bool_) else key, rows) for key, rows in groups if len(rows)
@@ -166,10 +166,10 @@ class Names(Sequence[str]):
     """What errors call each member of a collection, made only when one is needed."""
 
     def __init__(self, kind: str, labels: Sequence[Hashable]) -> None:
-        self._kind, self._labels = kind, labels
+        self._kind, self.labels = kind, labels
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return len(self.labels)
 
     def __getitem__(self, index: Any) -> Any:
-        return f"{self._kind} {self._labels[index]!r}"
+        return f"{self._kind} {self.labels[index]!r}"

@@ -24,6 +24,20 @@ _REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
 _LEAST_SIZE = 1024
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _CONTROL_FLOW = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
+_LINEAR_ALGEBRA = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
+
+
+def _is_matrix_batch(equation: core.JaxprEqn) -> bool:
+    matrices: Any = equation.invars[0].aval if equation.primitive.name in _LINEAR_ALGEBRA else None
+    return matrices is not None and math.prod(matrices.shape[:-2]) > 8
+
+
+def _one_matrix_at_a_time(equation: core.JaxprEqn, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+    """JAX 0.10 splits a batch of matrices among the threads that wait for it, which deadlocks on two cores."""
+    batch = inputs[0].shape[:-2]
+    flat = [matrices.reshape(-1, *matrices.shape[-2:]) for matrices in inputs]
+    outputs = jax.lax.map(lambda matrices: apply_equation(equation, matrices), flat)
+    return [output.reshape(*batch, *output.shape[1:]) for output in outputs]
 
 
 def _is_slow(equation: core.JaxprEqn) -> bool:
@@ -37,7 +51,7 @@ def _is_slow(equation: core.JaxprEqn) -> bool:
 
 def _holds_slow(equation: core.JaxprEqn) -> bool:
     inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
-    return _is_slow(equation) or any(map(_holds_slow, inner))
+    return _is_slow(equation) or _is_matrix_batch(equation) or any(map(_holds_slow, inner))
 
 
 def _rewrite(closed: Any) -> Any:
@@ -59,6 +73,8 @@ def _run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
             options = {"log_space": equation.params["log_space"]} if name == "random_gamma" else {}
             replacement = jax.make_jaxpr(functools.partial(_REPLACEMENTS[name], **options))(*inputs)
             outputs = _run(replacement, inputs)
+        elif _is_matrix_batch(equation):
+            outputs = _one_matrix_at_a_time(equation, inputs)
         elif name in _CALLS and _holds_slow(equation):
             outputs = _run(equation.params[_CALLS[name]], inputs)
         elif name in _CONTROL_FLOW and _holds_slow(equation):

@@ -118,8 +118,18 @@ class Traced:
         return self.program.output_tree.unflatten(map(read, self.program.outputs))
 
 
-def trace(function: Callable[..., Any], *examples: Any) -> Traced:
-    """Take a snapshot of ``function`` for arguments with the shapes and types of ``examples``."""
+def _with_checked_index(equation: core.JaxprEqn) -> core.JaxprEqn:
+    output: Any = equation.outvars[0].aval if equation.primitive.name == "gather" else None
+    if output is None or output.dtype != np.float64:
+        return equation
+    return equation.replace(params=equation.params | {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan})
+
+
+def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = False) -> Traced:
+    """Take a snapshot of ``function`` for arguments with the shapes and types of ``examples``.
+
+    With ``check_indices``, an index that is out of range gives NaN, where JAX would take the nearest entry.
+    """
     # The fresh wrapper keeps JAX from answering with an earlier trace of the same function.
     closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
     jaxpr = closed.jaxpr
@@ -128,7 +138,7 @@ def trace(function: Callable[..., Any], *examples: Any) -> Traced:
         jax.tree.structure(examples),
         jax.tree.structure(output),
         [*jaxpr.constvars, *jaxpr.invars],
-        list(jaxpr.eqns),
+        [_with_checked_index(equation) if check_indices else equation for equation in jaxpr.eqns],
         list(jaxpr.outvars),
     )
     settings = [a.val for equation in jaxpr.eqns for i, a in enumerate(equation.invars) if _is_setting(equation, i)]

@@ -1,0 +1,139 @@
+"""A user's hypothesis and candidates, read so that the one can score what the others produce."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from likeliest._hypothesis.read import check_is_law, fixed_law, read_labelled
+from likeliest._laws.distribution import read_distribution
+from likeliest._laws.evaluate import score_rows
+from likeliest._laws.family import Family
+from likeliest._laws.model import read_model
+from likeliest._laws.placeholder import read_without_data
+from likeliest._laws.protocol import Law, Rows, Shape
+from likeliest._laws.samples import Names, grouping_columns, labelled
+
+
+class Pilot(NamedTuple):
+    """A sample that stands for its empirical distribution."""
+
+    scores: np.ndarray
+
+
+class WithPrior(NamedTuple):
+    """A model whose parameters are drawn once for each sample."""
+
+    family: Family
+    renaming: "Renaming"
+
+
+Candidate = Law | Pilot | WithPrior
+"""A law here has the hypothesis's columns."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Renaming:
+    """Between a candidate's columns and the hypothesis's, which may differ in name or in axes of length 1."""
+
+    pairs: tuple[tuple[str, Shape, str, Shape], ...] = field(metadata={"static": True})
+
+    def to_hypothesis(self, rows: Rows) -> Rows:
+        return {name: rows[own].reshape(-1, *shape) for own, _, name, shape in self.pairs}
+
+    def to_candidate(self, rows: Rows) -> Rows:
+        return {own: rows[name].reshape(-1, *shape) for own, shape, name, _ in self.pairs}
+
+    def apply(self, law: Law) -> Law:
+        """The candidate's law of the hypothesis's columns."""
+        columns = {name: shape for _, _, name, shape in self.pairs}
+        if columns == law.columns:
+            return law
+        density = jax.tree_util.Partial(_renamed_density, self, law.log_density)
+        return Law(
+            columns, density, lambda: jax.tree_util.Partial(_renamed_draws, self, law.sampler()), (), law.distribution
+        )
+
+
+def _renamed_density(renaming: Renaming, log_density: Any, rows: Rows) -> jax.Array:
+    return log_density(renaming.to_candidate(rows))
+
+
+def _renamed_draws(renaming: Renaming, sampler: Any, key: jax.Array, size: int, covariates: Rows) -> Rows:
+    return renaming.to_hypothesis(sampler(key, size, covariates))
+
+
+def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: str) -> Renaming:
+    """Columns are matched by name, unless each side has only one."""
+    names = list(zip(own, wanted)) if len(own) == len(wanted) == 1 else [(name, name) for name in wanted if name in own]
+
+    def squeezed(shape: Shape) -> list[int]:
+        return [size for size in shape if size != 1]
+
+    if not len(names) == len(own) == len(wanted) or any(squeezed(own[a]) != squeezed(wanted[b]) for a, b in names):
+        shown = [
+            f"shape {next(iter(side.values()))}" if len(side) == 1 else f"columns {dict(side)}"
+            for side in (own, wanted)
+        ]
+        raise ValueError(
+            f"{where} gives observations of {shown[0]}, but the hypothesis describes {shown[1]}. Give all the laws one shape."
+        )
+    return Renaming(tuple((a, own[a], b, wanted[b]) for a, b in names))
+
+
+def read_law(law: Any, hint: Shape | None) -> Law | Family:
+    """A distribution or a model, without data. ``hint`` is the shape of an observation under the other laws."""
+    if isinstance(law, dist.Distribution):
+        return read_distribution(law)
+    probe, distribution = read_without_data(law, hint)
+    family = read_model(law, probe)
+    if family.parameters or isinstance(family.density, str):
+        return family
+    fits = distribution is not None and math.prod(distribution.shape()) == probe[next(iter(probe))][0].size
+    return dataclasses.replace(family.given({}), distribution=distribution if fits else None)
+
+
+def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Hashable], list[Candidate]]:
+    """The hypothesis's law, and the labels and laws of at least two candidates."""
+    check_is_law(hypothesis, "hypothesis")
+    labels, members = labelled(candidates, "candidates")
+    if len(members) < 2:
+        raise ValueError(f"At least two candidates are needed to choose between, but {len(members)} were given.")
+    names, found = Names("Candidate", labels), dict[int, Candidate]()
+    pilots = [i for i, member in enumerate(members) if not callable(member) and hasattr(member, "__len__")]
+    hint = next((law.shape() for law in [hypothesis, *members] if isinstance(law, dist.Distribution)), None)
+    if pilots:
+        pilot_names = Names("Candidate", [labels[i] for i in pilots])
+        samples, target = read_labelled(
+            pilot_names, [members[i] for i in pilots], hypothesis, grouping_columns(candidates)
+        )
+        for position, index in enumerate(pilots):
+            rows = {name: np.asarray(column[position][:], float) for name, column in samples.columns.items()}
+            found[index] = _pilot(score_rows(target.log_density, rows), names[index])
+    else:
+        read = read_law(hypothesis, hint)
+        target = fixed_law(read) if isinstance(read, Family) else read
+    for index in sorted(set(range(len(members))) - set(pilots)):
+        check_is_law(members[index], names[index])
+        law = read_law(members[index], next(iter(target.columns.values())))
+        renaming = match_columns(law.columns, target.columns, names[index])
+        if isinstance(law, Family):
+            found[index] = WithPrior(law, renaming) if law.parameters else renaming.apply(law.given({}))
+        else:
+            found[index] = renaming.apply(law)
+    return target, labels, [found[index] for index in range(len(members))]
+
+
+def _pilot(scores: np.ndarray, name: str) -> Pilot:
+    bad = np.isnan(scores) | (scores == np.inf)
+    if bad.any():
+        raise ValueError(
+            f"{name} has a missing or infinite value, or an infinite density, in row {bad.argmax()}. Remove that row."
+        )
+    return Pilot(scores)

@@ -1,0 +1,67 @@
+"""The check that a model's rows do not depend on one another."""
+
+import itertools
+from collections.abc import Collection
+
+import jax
+import numpy as np
+
+from likeliest._laws.protocol import Parameters, Rows
+from likeliest._laws.running import Reading, Unsuitable
+from likeliest._runtime.traced import Traced, trace
+
+
+def as_one_row(row: Rows) -> Rows:
+    """A single observation, with an axis for the rows."""
+    return {name: value[None] for name, value in row.items()}
+
+
+def several(reading: Reading) -> int:
+    """A number of rows unlike any other axis, so that nothing broadcasts against the rows by accident."""
+    return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
+
+
+@jax.jit
+def _alone_and_together(one_row: Traced, all_rows: Traced, parameters: Parameters, rows: Rows) -> tuple[dict, dict]:
+    return jax.vmap(lambda row: one_row(parameters, as_one_row(row))[0])(rows), all_rows(parameters, rows)[0]
+
+
+def sites_for_each_row(
+    reading: Reading,
+    one_row: Traced,
+    parameters: Parameters,
+    probe: Rows,
+    covariates: Collection[str],
+    of_data: Collection[str],
+) -> list[str]:
+    """The sites whose log density on several rows is the sum of those on each alone.
+
+    Raises if any of the sites ``of_data`` is not among them.
+    """
+    size = several(reading)
+    rows = {
+        name: np.resize(probe[name], example.shape).astype(float) for name, example in reading.example(size).items()
+    }
+    for name in covariates:
+        # A covariate that is constant in these rows would hide a dependence.
+        rows[name][-2:] = 1 - rows[name][-2:] if reading.types[name] is bool else rows[name][-2:] + 1
+    all_rows = trace(reading.terms, parameters, reading.example(size), check_indices=True)
+    alone, together = jax.device_get(_alone_and_together(one_row, all_rows, parameters, rows))
+    additive = [site for site in alone if site in together and _agree(alone[site].reshape(size, -1), together[site])]
+    for site in [*of_data, *(together.keys() - alone.keys())]:
+        if site not in additive:
+            raise Unsuitable(
+                f"At site {site!r} of {reading.name}, one row's density depends on other rows or on their number, "
+                "as with x.mean(), a lag, or a plate or array of fixed length. The rule needs independent "
+                "observations: compute such quantities beforehand, and size plates with len(x)."
+            )
+    return additive
+
+
+def _agree(alone: np.ndarray, together: np.ndarray) -> bool:
+    if alone.size != together.size and together.size > alone.shape[1]:
+        return False
+    with np.errstate(invalid="ignore"):
+        if together.shape[:1] == alone.shape[:1]:
+            return np.allclose(alone.sum(1), together.reshape(len(alone), -1).sum(1), rtol=1e-9, equal_nan=True)
+        return np.allclose(alone.sum(), together.sum(), rtol=1e-9, equal_nan=True)

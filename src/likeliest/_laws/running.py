@@ -1,0 +1,137 @@
+"""Running a user's model on rows, with given values for its latent sites."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.primitives import Messenger
+
+from likeliest._laws import safe
+from likeliest._laws.protocol import Parameters, Rows, Shape
+
+Model = Callable[..., Any]
+Site = dict[str, Any]
+
+
+class Unsuitable(ValueError):
+    """The model runs, but does not describe independent observations of its arguments."""
+
+
+def arguments(model: Model) -> dict[str, inspect.Parameter]:
+    """The model's named arguments, in order."""
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    bound = model.keywords if isinstance(model, functools.partial) else {}
+    parameters = inspect.signature(model).parameters
+    return {name: p for name, p in parameters.items() if p.kind not in variadic and name not in bound}
+
+
+def model_name(model: Model) -> str:
+    """What errors call the model."""
+    return repr(getattr(model, "__name__", None) or getattr(getattr(model, "func", None), "__name__", "model"))
+
+
+class _Fill(Messenger):
+    def __init__(self, fill: Callable[[Site], Any]) -> None:
+        super().__init__()
+        self.fill = fill
+
+    def process_message(self, msg: Site) -> None:
+        if msg["type"] == "sample" and msg["value"] is None:
+            msg["value"], msg["is_latent"] = self.fill(msg), True
+
+
+def run_model(call: Callable[[], Any], fill: Callable[[Site], Any]) -> dict[str, Site]:
+    """The sites that ``call`` makes, with ``fill(site)`` as the value of each latent one."""
+    with handlers.block(), _Fill(fill), handlers.trace() as sites:
+        call()
+    return sites
+
+
+def site_shape(site: Site) -> Shape:
+    """The shape of a latent site's value."""
+    return site["fn"].shape(site["kwargs"].get("sample_shape") or ())
+
+
+def is_factor(site: Site) -> bool:
+    """Whether ``numpyro.factor`` made the site."""
+    return isinstance(safe.unwrap(site["fn"]), dist.Unit)
+
+
+def site_log_density(site: Site) -> jax.Array:
+    """What the site adds to the joint log density, not yet summed."""
+    value = safe.log_density(site["fn"], site["value"])
+    return value if site["scale"] is None else jnp.where(site["scale"] == 0, 0.0, site["scale"] * value)
+
+
+def from_prior(key: jax.Array) -> Callable[[Site], jax.Array]:
+    """A ``fill`` that draws each site from its prior."""
+    counter = iter(range(2**31))
+
+    def fill(site: Site) -> jax.Array:
+        value = safe.draw(site["fn"], jax.random.fold_in(key, next(counter)), site["kwargs"].get("sample_shape") or ())
+        return value.astype(int) if site["fn"].support.is_discrete else value
+
+    return fill
+
+
+def moderate_value(site: Site) -> jax.Array:
+    """A ``fill`` with unremarkable values, which even an improper or very vague prior has."""
+    support, shape = site["fn"].support, site_shape(site)
+    if support.is_discrete:
+        return jnp.asarray(support.feasible_like(jnp.zeros(shape))).astype(int)
+    transform = biject_to(support)
+    free_shape = transform.inverse_shape(shape)
+    size = jnp.zeros(free_shape).size
+    return transform(0.7 * jnp.sin(1.0 + len(site["name"]) + jnp.arange(size)).reshape(free_shape))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A model with the shape and type in which it gets each column."""
+
+    model: Model
+    shapes: Mapping[str, Shape]
+    types: Mapping[str, type]
+    hidden: Mapping[str, Shape] = field(default_factory=dict)
+    """The latent sites that have a value for each row. They are passed as further columns."""
+
+    @property
+    def name(self) -> str:
+        return f"the model {model_name(self.model)}"
+
+    def example(self, size: int) -> Rows:
+        return {
+            name: jax.ShapeDtypeStruct((size, *shape), float) for name, shape in {**self.shapes, **self.hidden}.items()
+        }
+
+    def sites(self, rows: Rows, fill: Callable[[Site], Any]) -> dict[str, Site]:
+        """Run the model and return its sample sites."""
+        given = {name: rows[name].astype(self.types[name]) for name in self.shapes}
+        leading = [given.pop(name) for name, p in arguments(self.model).items() if p.kind is p.POSITIONAL_ONLY]
+
+        def checked(site: Site) -> Any:
+            name = site["name"]
+            if name in self.hidden:
+                return rows[name].astype(int if site["fn"].support.is_discrete else float)
+            if name in self.shapes:
+                raise Unsuitable(f"Site {name!r} of {self.name} is not observed. Give it obs={name}.")
+            if name in arguments(self.model):
+                raise Unsuitable(f"The samples have no column {name!r}, but {self.name} observes {name!r}. Add it.")
+            return fill(site)
+
+        sites = run_model(lambda: self.model(*leading, **given), checked)
+        return {name: site for name, site in sites.items() if site["type"] == "sample"}
+
+    def terms(self, parameters: Parameters, rows: Rows) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        """The log density of each site that is not a parameter, and the value of each that is observed."""
+        sites = self.sites(rows, lambda site: parameters[site["name"]])
+        sites = {name: site for name, site in sites.items() if site["is_observed"] or name in self.hidden}
+        terms = {name: site_log_density(site) for name, site in sites.items()}
+        return terms, {name: jnp.asarray(site["value"]) for name, site in sites.items() if not is_factor(site)}

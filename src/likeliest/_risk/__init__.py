@@ -1,0 +1,1 @@
+"""How often the rule is wrong, and the study sizes that follow."""

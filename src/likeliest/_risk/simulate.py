@@ -1,0 +1,109 @@
+"""The risk by running the rule on simulated samples."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.special import betaincinv
+from tqdm.auto import tqdm
+
+from likeliest._hypothesis.candidates import Pilot
+from likeliest._laws.evaluate import block_sizes, draw_scores, row_width
+from likeliest._laws.protocol import CannotSimulate, Law
+from likeliest._risk.problem import Problem
+from likeliest._runtime.seeds import key_bits
+from likeliest._runtime.ties import first_highest
+from likeliest._scores.contest import Chance
+
+_FIRST_REPLICATES = 1000
+_DRAWS_IN_A_BATCH = 2**21
+
+
+def count_errors(
+    run: Callable[[int], tuple[int, int]], cost: int, rtol: float, max_draws: float, progress_bar: bool
+) -> tuple[Chance, int]:
+    """Repeat ``run(replicates) -> (errors, draws used)`` until ``rtol`` is met or ``max_draws`` are spent.
+
+    ``cost`` is about the number of draws for one replicate. Also returns the number of replicates.
+    """
+    if cost > max_draws:
+        raise ValueError(
+            f"One replicate needs {cost:,} draws, but max_draws is {max_draws:,.0f}. Raise it, or use smaller sizes."
+        )
+    errors = replicates = spent = 0
+    with tqdm(
+        total=1.0, delay=2, disable=not progress_bar, leave=False, bar_format="simulating {l_bar}{bar}| {elapsed}"
+    ) as bar:
+        while True:
+            needed = (2.1 / rtol) ** 2 * (1 - errors / (replicates + 1)) * replicates / (errors + 1)
+            wanted = max(min(needed - replicates, 4 * replicates), _FIRST_REPLICATES)
+            batch = int(max(min(wanted, _DRAWS_IN_A_BATCH // cost, (max_draws - spent) // cost), 1))
+            new_errors, draws = run(batch)
+            errors, replicates, spent = errors + new_errors, replicates + batch, spent + draws
+            chance = _clopper_pearson(errors, replicates)
+            if (errors and chance.is_within(rtol)) or spent + cost > max_draws:
+                return chance, replicates
+            bar.update(min(max(spent / max_draws, replicates / (needed + replicates * (errors < 9) + 1)), 1) - bar.n)
+
+
+def _clopper_pearson(errors: int, replicates: int) -> Chance:
+    low = betaincinv(errors, replicates - errors + 1, 0.025) if errors else 0.0
+    high = betaincinv(errors + 1, replicates - errors, 0.975) if errors < replicates else 1.0
+    with np.errstate(divide="ignore"):
+        return Chance(*np.log([errors / replicates, low, high]).tolist())
+
+
+class ScoreStream:
+    """Independent scores of observations from one candidate, with no draw wasted between requests."""
+
+    def __init__(self, problem: Problem, index: int, rng: np.random.Generator) -> None:
+        self._blocks, self._left = _blocks(problem, index, rng), np.empty(0)
+
+    def means(self, replicates: int, size: int) -> np.ndarray:
+        """The mean scores of that many samples."""
+        totals, done = np.zeros(replicates), 0
+        while done < replicates * size:
+            if not len(self._left):
+                self._left = next(self._blocks)
+            block, self._left = np.split(self._left, [replicates * size - done])
+            starts = np.maximum(np.arange(-(done % size), len(block), size), 0)
+            totals[done // size :][: len(starts)] += np.add.reduceat(block, starts)
+            done += len(block)
+        return totals / size
+
+
+def _blocks(problem: Problem, index: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    candidate, size = problem.candidates[index], block_sizes(row_width(problem.hypothesis.columns))[-1]
+    while isinstance(candidate, Pilot):
+        yield rng.choice(candidate.scores, size)
+    assert isinstance(candidate, Law)
+    try:
+        sampler = candidate.sampler()
+    except CannotSimulate as error:
+        raise ValueError(f"{problem.names[index]} cannot be simulated. {error} Use method='auto'.") from None
+    ahead = draw_scores(problem.hypothesis.log_density, sampler, key_bits(rng), {}, size=size)
+    while True:  # JAX works on the next block while NumPy sums this one
+        block, ahead = ahead, draw_scores(problem.hypothesis.log_density, sampler, key_bits(rng), {}, size=size)
+        yield np.asarray(block)
+
+
+def pick(means: np.ndarray) -> np.ndarray:
+    """The rule, on an array of samples by replicates."""
+    if np.isnan(means).any():
+        raise ValueError(
+            "The hypothesis's density is undefined (NaN) at a simulated value. Check the laws' parameters."
+        )
+    return first_highest(np.minimum(means, 1e300).T)  # a draw may be rounded onto a pole of the density
+
+
+def simulated_risk(
+    problem: Problem, sizes: np.ndarray, rtol: float, max_draws: float, progress_bar: bool
+) -> tuple[Chance, int]:
+    """The share of replicates in which the rule errs, and their number."""
+    rng, is_best = np.random.default_rng(problem.entropy), problem.is_best
+    streams = [ScoreStream(problem, index, child) for index, child in enumerate(rng.spawn(len(sizes)))]
+
+    def run(replicates: int) -> tuple[int, int]:
+        means = np.array([stream.means(replicates, int(size)) for stream, size in zip(streams, sizes)])
+        return int((~is_best[pick(means)]).sum()), replicates * int(sizes.sum())
+
+    return count_errors(run, int(sizes.sum()), rtol, max_draws, progress_bar)

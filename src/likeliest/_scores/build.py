@@ -1,0 +1,68 @@
+"""The law of the score under each candidate, by the most exact means that applies to it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from likeliest._laws.distribution import read_distribution
+from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
+from likeliest._laws.protocol import CannotSimulate, Law
+from likeliest._scores.atoms import Atoms, ScoreLaw, collect
+from likeliest._scores.coordinates import split
+from likeliest._scores.pool import pooled_atoms
+from likeliest._scores.quadrature import scalar_atoms
+
+_LANDMARKS = 192
+
+
+def empirical_law(scores: np.ndarray) -> ScoreLaw:
+    """The law of a score drawn at random from these."""
+    return ScoreLaw([(collect(scores, np.ones((2, len(scores))), is_discrete=True), 1)])
+
+
+def pooled_law(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int, ...]) -> ScoreLaw:
+    """The law of the score, estimated from a pool of draws."""
+    return ScoreLaw([(pooled_atoms(hypothesis, candidate, draws, entropy), 1)], draws)
+
+
+def integrated_laws(hypothesis: Law, candidates: Sequence[Law], fineness: int = 1) -> list[ScoreLaw | None]:
+    """The law of the score without Monte Carlo error, for each candidate that is scalar or splits into scalars."""
+    if row_width(hypothesis.columns) > 1:
+        return [_by_coordinates(hypothesis, candidate, fineness) for candidate in candidates]
+    draws = [_some_draws(law) for law in [hypothesis, *candidates]]
+    landmarks = np.concatenate([np.sort(x)[:: max(len(x) * len(draws) // (_LANDMARKS * fineness), 1)] for x in draws])
+    found = (_scalar(hypothesis, law, x, landmarks, fineness) for law, x in zip(candidates, draws[1:]))
+    return [atoms and ScoreLaw([(atoms, 1)]) for atoms in found]
+
+
+def _some_draws(law: Law) -> np.ndarray:
+    try:
+        (draws,) = draw_rows(law.sampler(), np.zeros(2, np.uint32), {}, size=block_sizes(1)[0]).values()
+    except CannotSimulate:
+        return np.empty(0)
+    return np.asarray(draws).ravel()
+
+
+def _log_density(law: Law, x: np.ndarray) -> np.ndarray:
+    ((name, shape),) = law.columns.items()
+    return score_rows(law.log_density, {name: x.reshape(len(x), *shape)})
+
+
+def _scalar(hypothesis: Law, candidate: Law, draws: np.ndarray, landmarks: np.ndarray, fineness: int) -> Atoms | None:
+    score, log_density = functools.partial(_log_density, hypothesis), functools.partial(_log_density, candidate)
+    if not len(draws):  # a law without a sampler is looked for where the others lie
+        draws = np.unique(landmarks)
+    return scalar_atoms(score, log_density, draws, landmarks, fineness)
+
+
+def _by_coordinates(hypothesis: Law, candidate: Law, fineness: int) -> ScoreLaw | None:
+    parts = []
+    for target, source, shift, copies in split(hypothesis.distribution, candidate.distribution) or []:
+        (law,) = integrated_laws(read_distribution(target), [read_distribution(source)], fineness)
+        if law is None:
+            return None
+        atoms = law.parts[0][0]
+        parts.append((dataclasses.replace(atoms, values=atoms.values + shift), copies))
+    return ScoreLaw(parts) if parts else None
