@@ -24,6 +24,8 @@ def side_by_side(ours, peer, budget=1.0, rounds=3):
 
 
 def duration(value):
+    if value >= 1e5:
+        return f"{value:.0e} s"
     if value >= 1:
         return f"{value:,.0f} s" if value >= 100 else f"{value:.3g} s"
     return f"{value * 1e3:.3g} ms"
@@ -36,7 +38,7 @@ def heading(title):
 def report(work, first, warm, peer, target=None):
     ratio = peer / warm
     goal = "" if target is None else f"{target:,}x" + ("" if ratio >= target else " (missed)")
-    shown = f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.1f}"
+    shown = f"{ratio:.0e}" if ratio >= 1e7 else f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.1f}"
     print(f"| {work} | {duration(first)} | {duration(warm)} | {duration(peer)} | {shown}x | {goal} |", flush=True)
 
 

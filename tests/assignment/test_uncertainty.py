@@ -69,9 +69,20 @@ def test_typicality_and_its_error_against_the_chi_square_law(n, dimensions):
         summary = lk.assign(samples, dist.Normal(np.zeros(dimensions)), seed=seed).summary()
         law, statistic = stats.chi2(n * dimensions), np.square(samples).sum((1, 2))
         exact = 2 * np.minimum(law.cdf(statistic), law.sf(statistic))
-        np.testing.assert_allclose(summary.typicality, exact, atol=0.3 if n > 1000 else 0.05)
+        np.testing.assert_allclose(summary.typicality, exact, atol=0.001 if n > 1000 else 0.05)
         misses.extend(abs(summary.typicality - exact) / summary.typicality_error)
     assert np.mean(np.array(misses) < 2) >= 0.85
+
+
+def test_typicality_of_long_samples_is_exact_on_a_lattice_and_estimated_for_the_rest():
+    rare = np.zeros(10**5)
+    rare[:3] = 1
+    found = lk.assign([rare, rare[3:]], dist.Bernoulli(1e-5)).summary().typicality
+    np.testing.assert_allclose(found, [2 * stats.binom.sf(2, 10**5, 1e-5), 2 * (1 - 1e-5) ** (10**5 - 3)], rtol=1e-4)
+    samples = np.random.default_rng(0).normal(size=(6, 5000, 2))
+    shifted = dist.TransformedDistribution(dist.Normal(np.zeros(2)), dist.transforms.AffineTransform(0, 1))
+    simulated, exact = (lk.assign(samples, law).summary() for law in (shifted, dist.Normal(np.zeros(2))))
+    assert (abs(simulated.typicality - exact.typicality) < 4 * simulated.typicality_error).all()
 
 
 def test_a_concentrated_winner_is_called_so():

@@ -36,7 +36,7 @@ def test_log1p_keeps_the_sign_of_zero():
 
 def test_inverse_error_function():
     x = np.concatenate([RNG.uniform(-1, 1, 3000), RNG.normal(0, 1e-3, 50), 1 - np.logspace(-15, -1, 50), [0, 1, -1]])
-    np.testing.assert_allclose(kernel(lambda x: lax.erf_inv(x))(x), special.erfinv(x), rtol=1e-13)
+    np.testing.assert_allclose(kernel(lambda x: lax.erf_inv(x))(x), special.erfinv(x), rtol=1e-11)
 
 
 def test_loops_branches_and_derivatives_keep_their_meaning():

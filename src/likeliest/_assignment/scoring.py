@@ -146,7 +146,10 @@ class _Tally:
             "The value is probably rounded onto the edge of the support: move it inside, or use a hypothesis "
             "whose density is bounded.": scores == np.inf,
             "has an undefined (NaN) density under the hypothesis in row {}. "
-            "Check the hypothesis's parameters, and that the row's covariates and indices are in range.": np.isnan(scores) & ~missing,
+            "Check the hypothesis's parameters, and that the row's covariates and indices are in range.": np.isnan(
+                scores
+            )
+            & ~missing,
         }
         for message, found in problems.items():
             if found.any():

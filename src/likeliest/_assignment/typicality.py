@@ -11,6 +11,9 @@ from likeliest._laws.evaluate import block_sizes, draw_scores, pad_rows, row_wid
 from likeliest._laws.protocol import CannotSimulate, Law, Rows
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import rounding
+from likeliest._scores.atoms import ScoreLaw
+from likeliest._scores.build import empirical_law, integrated_laws
+from likeliest._scores.contest import chance_of_upset
 
 _DRAWS = 2**22
 _FEWEST_REPLICATES, _MOST_REPLICATES = 1000, 10000
@@ -27,6 +30,16 @@ class Typicality(NamedTuple):
     is_high: np.ndarray
     unavailable: str = ""
     """Why the p-values are NaN, if they are."""
+
+
+def _from_convolution(law: ScoreLaw, score: float, size: int) -> tuple[float, float, bool]:
+    """The nearer tail is the chance that a sample matches a constant score, or is matched by it."""
+    constant, is_high = empirical_law(np.array([score])), score > law.means[0]
+    if abs(score - law.means[0]) > 40 * np.sqrt(law.variance / size) + rounding(score):
+        return 0.0, 0.0, is_high
+    laws, sizes = ([law, constant], [size, 1]) if is_high else ([constant, law], [1, size])
+    tail, low, high = np.exp(chance_of_upset(laws, np.array(sizes), np.array([False, True]), rtol=0.05))
+    return min(2 * tail, 1.0), (high - low) / 2, is_high
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,9 @@ class TypicalityJob:
 
     def _judge(self, scores: np.ndarray, sizes: np.ndarray, covariates: Rows, shares: int) -> np.ndarray:
         if sizes.min() >= _LONG:
+            (law,) = [None] if covariates else integrated_laws(self.law, [self.law])
+            if law:
+                return np.transpose([_from_convolution(law, score, size) for score, size in zip(scores, sizes)])
             result = self._from_cumulants(scores, sizes, covariates)
             if result is not None:
                 return result

@@ -47,7 +47,9 @@ class Errors:
     """The same if it is a fall. A few outliers that drag a score down do not also make a high truth plausible."""
 
     def _only(self, chosen: np.ndarray) -> "Errors":
-        return Errors(self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen], self.squeeze[chosen])
+        return Errors(
+            self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen], self.squeeze[chosen]
+        )
 
     def cdf(self, grid: np.ndarray) -> np.ndarray:
         """The probability that each expected score (rows) is at most each point (columns)."""
@@ -117,7 +119,9 @@ def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
     cautious, stretch = np.maximum(central, borrowed / np.sqrt(n)), weight * skew / np.sqrt(n)
     squeeze = own_skew / np.sqrt(np.maximum(n - 1, 1))  # near 1 in size if one value makes all the variance
     squeeze *= np.interp(np.abs(squeeze), _DOMINATED, (0, 1))
-    return Uncertainty(Errors(score, cautious, n - 1.0, stretch, squeeze), Errors(score, central, n - 1.0, stretch / 2, squeeze))
+    return Uncertainty(
+        Errors(score, cautious, n - 1.0, stretch, squeeze), Errors(score, central, n - 1.0, stretch / 2, squeeze)
+    )
 
 
 def _moderate_skewness(own: np.ndarray, n: np.ndarray, varies: np.ndarray) -> np.ndarray:
@@ -158,11 +162,15 @@ def _p_values(errors: Errors) -> np.ndarray:
     scale = np.hypot(errors.scale[:, None], rivals.scale)
     own, other = (errors.scale[:, None] / scale) ** 2, (rivals.scale / scale) ** 2
     own_change = np.maximum(errors.stretch, 0) + np.minimum(errors.squeeze, 0)
-    stretch = own_change[:, None] * own**1.5 + (np.maximum(-rivals.stretch, 0) + np.minimum(-rivals.squeeze, 0)) * other**1.5
+    stretch = (
+        own_change[:, None] * own**1.5 + (np.maximum(-rivals.stretch, 0) + np.minimum(-rivals.squeeze, 0)) * other**1.5
+    )
     degrees = _DEGREES_KEPT / (own**2 / np.maximum(errors.degrees, 1)[:, None] + other**2 / rivals.degrees)
     lead = rivals.score - errors.score[:, None]
     is_ahead = (lead > rounding(rivals.score)) & judged[:, None]
-    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch * lead / scale)), 1.0).min(1, initial=1.0)
+    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch * lead / scale)), 1.0).min(
+        1, initial=1.0
+    )
     with np.errstate(divide="ignore"):
         return -np.expm1(max(len(single) - 1, 1) * np.log1p(-single))
 

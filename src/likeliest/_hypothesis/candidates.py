@@ -82,7 +82,8 @@ def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: 
             for side in (own, wanted)
         ]
         raise ValueError(
-            f"{where} gives observations of {shown[0]}, but the hypothesis describes {shown[1]}. Give all the laws one shape."
+            f"{where} gives observations of {shown[0]}, but the hypothesis describes {shown[1]}. "
+            "Give all the laws one shape."
         )
     return Renaming(tuple((a, own[a], b, wanted[b]) for a, b in names))
 

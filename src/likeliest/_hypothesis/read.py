@@ -10,8 +10,8 @@ import numpyro.distributions as dist
 from likeliest._laws.distribution import VALUE, read_distribution
 from likeliest._laws.family import Family
 from likeliest._laws.model import read_model
-from likeliest._laws.running import Model, arguments, model_name
 from likeliest._laws.protocol import Law, Rows
+from likeliest._laws.running import Model, arguments, model_name
 from likeliest._laws.samples import (
     Column,
     Names,

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,7 +95,9 @@ def _trace_draw(distribution: dist.Distribution) -> Traced:
     except Exception as error:  # whatever a user's sampler does, the scores stand
         raise failure from error
     if not (draw.sources("key") or safe.is_from_numpyro(type(distribution))):
-        raise CannotSimulate(f"The sample method of {type(distribution).__name__} ignores its key; it must use jax.random.")
+        raise CannotSimulate(
+            f"The sample method of {type(distribution).__name__} ignores its key; it must use jax.random."
+        )
     return draw
 
 

@@ -40,7 +40,9 @@ def read_model(model: Model, probe: Rows) -> Family:
         raise first_error
     absent = [name for name, p in arguments(model).items() if p.default is None and name not in probe]
     if absent and "NoneType" in str(first_error):
-        raise ValueError(f"The model {model_name(model)} needs {', '.join(map(repr, absent))}, but the samples have no such column.")
+        raise ValueError(
+            f"The model {model_name(model)} needs {', '.join(map(repr, absent))}, but the samples have no such column."
+        )
     shapes = {name: (1, *column.shape[1:]) for name, column in probe.items()}
     cause = str(first_error).splitlines()[0] if str(first_error) else type(first_error).__name__
     raise ValueError(
@@ -58,7 +60,13 @@ def _readings(model: Model, probe: Rows) -> Iterator[Reading]:
     flags: list[dict[str, type]] = [{name: bool} for name in wholes if np.isin(probe[name], (0, 1)).all()]
     options = [((), (1,)) if column.shape[1:] == (1,) else (column.shape[1:],) for column in probe.values()]
     for shapes in itertools.islice(itertools.product(*options), 8):
-        for types in [{}, *flags, *({name: int} for name in wholes), *([dict.fromkeys(wholes, int)] if len(wholes) > 1 else [])]:
+        retries: list[dict[str, type]] = [
+            {},
+            *flags,
+            *({name: int} for name in wholes),
+            *([dict.fromkeys(wholes, int)] if len(wholes) > 1 else []),
+        ]
+        for types in retries:
             yield Reading(model, dict(zip(probe, shapes)), floats | types)
 
 
@@ -97,7 +105,9 @@ def _read(reading: Reading, probe: Rows) -> Family:
         dict(reading.shapes),
         covariates,
         {name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in parameters.items()},
-        latent_values if isinstance(latent_values, str) else RowDensity(one_row, latent_values, counted, tuple(observed.items()), casts),
+        latent_values
+        if isinstance(latent_values, str)
+        else RowDensity(one_row, latent_values, counted, tuple(observed.items()), casts),
         row_sampler,
         f"Site {on_prior[0]!r} changes the prior of {reading.name}, so the prior cannot be drawn from."
         if on_prior

@@ -42,10 +42,7 @@ def log_density(distribution: dist.Distribution, x: Array) -> Array:
     x = jnp.asarray(x, dtype=float)
     safe = _with_safe_parts(distribution)
     family = _owner(safe, "log_prob", FORMULAS)
-    if family in FORMULAS:
-        value = FORMULAS[family](safe, x)
-    else:
-        value = _own_log_density(safe, x)
+    value = FORMULAS[family](safe, x) if family in FORMULAS else _own_log_density(safe, x)
     if not (family in _COMPOUNDS or family.__name__ == "_MixtureBase" or safe.support is None):
         value = jnp.where(contains(safe.support, x), value, -jnp.inf)
     return jnp.where(_has_bad_parameter(safe), jnp.nan, value)
@@ -70,7 +67,7 @@ def _has_bad_parameter(distribution: dist.Distribution) -> Any:
         value = vars(distribution).get(name)
         if isinstance(value, jax.Array | np.ndarray | int | float) and not constraints.is_dependent(constraint):
             if isinstance(constraint, type(constraints.simplex)):
-                bad |= ~contains(constraint, value)
+                bad |= ~contains(constraint, jnp.asarray(value))
             elif bounds(constraint) != (-np.inf, np.inf):
                 low, high = bounds(constraint)
                 bad |= jnp.any((value < low) | (value > high), tuple(range(-constraint.event_dim, 0)))

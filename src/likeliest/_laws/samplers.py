@@ -21,14 +21,20 @@ def _gamma_poisson(d: Any, key: Array, shape: Shape) -> Array:
     return variates.poisson(count_key, jax.random.gamma(rate_key, d.concentration, shape) / d.rate)
 
 
+def _beta(d: Any, key: Array, shape: Shape) -> Array:
+    above, below = (
+        jax.random.loggamma(k, a, shape) for k, a in zip(jax.random.split(key), (d.concentration1, d.concentration0))
+    )
+    return jax.nn.sigmoid(above - below)
+
+
 def _binomial(d: Any, key: Array, shape: Shape) -> Array:
     return jax.random.binomial(key, d.total_count, d.probs, shape)
 
 
 def _beta_binomial(d: Any, key: Array, shape: Shape) -> Array:
     chance_key, count_key = jax.random.split(key)
-    chance = jax.random.beta(chance_key, d.concentration1, d.concentration0, shape)
-    return jax.random.binomial(count_key, d.total_count, chance)
+    return jax.random.binomial(count_key, d.total_count, _beta(d, chance_key, shape))
 
 
 def _beta_negative_binomial(d: Any, key: Array, shape: Shape) -> Array:
@@ -44,6 +50,7 @@ def _discrete_uniform(d: Any, key: Array, shape: Shape) -> Array:
 
 
 SAMPLERS: dict[type, Callable[[Any, Array, Shape], Array]] = {
+    dist.Beta: _beta,
     dist.Poisson: _poisson,
     dist.GammaPoisson: _gamma_poisson,
     dist.BinomialProbs: _binomial,

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from likeliest._hypothesis.candidates import Pilot, Renaming, WithPrior
+from likeliest._hypothesis.candidates import Renaming, WithPrior
 from likeliest._laws.evaluate import pad_rows, row_width, rows_within
 from likeliest._laws.family import RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters
@@ -20,7 +20,7 @@ from likeliest._runtime.kernel import kernel, materialise
 from likeliest._runtime.seeds import as_key, key_bits
 from likeliest._runtime.ties import rounding
 from likeliest._runtime.traced import Traced
-from likeliest._scores.build import empirical_law, integrated_laws, pooled_law
+from likeliest._scores.build import integrated_laws, pooled_law
 from likeliest._scores.contest import Chance
 
 _PRIOR_BLOCK = 4096
@@ -101,12 +101,7 @@ class _Fixed:
 
     def __init__(self, problem: Problem, index: int, rng: np.random.Generator) -> None:
         candidate: Any = problem.candidates[index]
-        law = (
-            empirical_law(candidate.scores)
-            if isinstance(candidate, Pilot)
-            else integrated_laws(problem.hypothesis, [candidate])[0]
-        )
-        law = law or pooled_law(problem.hypothesis, candidate, 2**21, problem.entropy)
+        law = problem.integrated.get(index) or pooled_law(problem.hypothesis, candidate, 2**21, problem.entropy)
         self.moments, self.stream = np.array([law.means[:1], [law.variance]]), ScoreStream(problem, index, rng)
 
     def redraw(self, replicates: int) -> None:
@@ -188,6 +183,7 @@ class BayesSimulation:
             is_close = ~(behind - _CLEAR * error > _HOPELESS * np.sqrt(sampling + sampling[top, columns])) | (
                 drawn < 256
             ) & (behind < 8 * _CLEAR * error)
+            is_close &= (error > 0) | (behind > indifference + 1e3 * rounding(own[top, columns]))
             is_close[top, columns] = False
             is_open = is_close.any(0) | (winner[doubtful] >= 0) | np.isneginf(own).any(0)
             ready = doubtful[is_open & (winner[doubtful] < 0) & (drawn >= sizes.max() / 4 or not unknown.any())]
@@ -206,6 +202,5 @@ class BayesSimulation:
             doubtful = doubtful[is_open & ~is_settled]
         judged = np.flatnonzero(winner >= 0)
         best = mean[:, judged].max(0)
-        return int((best - mean[winner[judged], judged] > indifference + 1e3 * rounding(best)).sum()), max(
-            spent, replicates
-        )
+        errors = (best - mean[winner[judged], judged] > indifference + 1e3 * rounding(best)).sum()
+        return int(errors), max(spent, 4 * _FIRST_DRAWS * mean.size)  # the bookkeeping costs as much as some draws

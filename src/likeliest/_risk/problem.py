@@ -21,6 +21,7 @@ from likeliest._scores.coordinates import as_gaussian
 
 LARGEST_SIZE = 10**10
 _FIRST_POOL, _MOST_POOLED_NUMBERS, _LARGEST_POOL = 2**17, 2**28, 2**23
+_POOL_FOR_TIES = 2**21
 _FINEST = 16
 _TIED_WITHIN = 4.5  # standard errors
 
@@ -78,7 +79,7 @@ class Problem:
         return FisherModel(len(target.loc), np.array(distances), target.log_peak)
 
     @cached_property
-    def _integrated(self) -> dict[int, ScoreLaw]:
+    def integrated(self) -> dict[int, ScoreLaw]:
         """The laws that need no simulation."""
         fixed = {i: candidate for i, candidate in enumerate(self.candidates) if isinstance(candidate, Law)}
         found = zip(fixed, integrated_laws(self.hypothesis, list(fixed.values()), self.fineness))
@@ -89,11 +90,12 @@ class Problem:
     def laws(self) -> list[ScoreLaw]:
         """The law of the score under each candidate; none may have priors."""
         laws = []
+        candidate: Any
         for index, candidate in enumerate(self.candidates):
             try:
                 laws.append(
-                    self._integrated.get(index) or pooled_law(self.hypothesis, candidate, self._pool, self.entropy)
-                )  # type: ignore[arg-type]
+                    self.integrated.get(index) or pooled_law(self.hypothesis, candidate, self._pool, self.entropy)
+                )
             except CannotSimulate as error:
                 raise ValueError(f"{self.names[index]} can be neither integrated nor simulated. {error}") from None
         return laws
@@ -108,7 +110,7 @@ class Problem:
             self._pool = int(min(self._pool * max(1.5 * shortfall**2, 2), largest))
         elif self.fineness < _FINEST:
             self.fineness *= 4
-            del self._integrated
+            del self.integrated
         else:
             return False
         for stale in ("laws", "_ranking"):
@@ -132,7 +134,7 @@ class Problem:
     @property
     def is_best(self) -> np.ndarray:
         """The paper's D0."""
-        while self._ranking[1] and self.sharpen(shortfall=8):
+        while self._ranking[1] and self._pool < _POOL_FOR_TIES and self.sharpen(shortfall=3.3):
             pass
         return self._ranking[0]
 

@@ -88,7 +88,8 @@ def risk(
         scores, errors = BayesSimulation(problem).prior_average
         is_best = scores.max() - scores <= problem.indifference + 3 * np.hypot(errors, errors[scores.argmax()])
         notes.append(
-            f"This is a Bayes risk. The expected scores are prior averages, with standard errors up to {errors.max():.2g}."
+            f"This is a Bayes risk. The expected scores are prior averages, "
+            f"with standard errors up to {errors.max():.2g}."
         )
     else:
         is_best, scores = problem.is_best, problem.expected_scores

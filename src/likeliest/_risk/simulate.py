@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import betaincinv
+from scipy.stats.sampling import DiscreteAliasUrn
 from tqdm.auto import tqdm
 
-from likeliest._hypothesis.candidates import Pilot
-from likeliest._laws.evaluate import block_sizes, draw_scores, row_width
+from likeliest._laws.evaluate import draw_scores, row_width, rows_within
 from likeliest._laws.protocol import CannotSimulate, Law
 from likeliest._risk.problem import Problem
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import first_highest
 from likeliest._scores.contest import Chance
 
+_BLOCK_NUMBERS = 2**18
 _FIRST_REPLICATES = 1000
 _DRAWS_IN_A_BATCH = 2**21
 
@@ -72,9 +73,13 @@ class ScoreStream:
 
 
 def _blocks(problem: Problem, index: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    candidate, size = problem.candidates[index], block_sizes(row_width(problem.hypothesis.columns))[-1]
-    while isinstance(candidate, Pilot):
-        yield rng.choice(candidate.scores, size)
+    candidate, size = problem.candidates[index], rows_within(_BLOCK_NUMBERS, row_width(problem.hypothesis.columns))
+    law = problem.integrated.get(index) if not problem.fisher else None
+    if law and law.is_discrete and [copies for _, copies in law.parts] == [1]:
+        atoms = law.parts[0][0]  # drawing from a list of the possible scores is faster, and the same thing
+        urn = DiscreteAliasUrn(np.append(atoms.weights[0], [atoms.impossible, 0]), random_state=rng)
+        while True:
+            yield np.append(atoms.values, -np.inf)[urn.rvs(size // 4)]
     assert isinstance(candidate, Law)
     try:
         sampler = candidate.sampler()

@@ -6,6 +6,8 @@ from numbers import Integral
 import jax
 import numpy as np
 
+from likeliest._runtime.splitmix import SPLITMIX
+
 Seed = int | jax.Array
 
 
@@ -29,8 +31,8 @@ def key_bits(rng: np.random.Generator) -> np.ndarray:
 
 
 def as_key(bits: jax.Array) -> jax.Array:
-    """A Philox key: on a CPU it gives numbers several times faster than JAX's default."""
-    return jax.random.wrap_key_data(bits, impl="philox4x32")
+    """A key of the library's own generator."""
+    return jax.random.wrap_key_data(bits, impl=SPLITMIX)
 
 
 @functools.cache

@@ -122,7 +122,9 @@ def _with_checked_index(equation: core.JaxprEqn) -> core.JaxprEqn:
     output: Any = equation.outvars[0].aval if equation.primitive.name == "gather" else None
     if output is None or output.dtype != np.float64:
         return equation
-    return equation.replace(params=equation.params | {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan})
+    return equation.replace(
+        params=equation.params | {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+    )
 
 
 def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = False) -> Traced:

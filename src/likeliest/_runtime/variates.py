@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _INVERT_BELOW = 10
+_GROUP = 8
 
 
 def open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
@@ -15,16 +16,33 @@ def open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
     return jax.random.uniform(key, shape) + 2.0**-53
 
 
-def until_accepted(propose: Callable[[Array], tuple[Array, Array]], key: Array, settled: Array) -> Array:
-    """Repeat ``propose(key) -> (values, accepted)``, keeping each element's first accepted value."""
+def until_accepted(propose: Callable[..., Array], key: Array, wanted: Array, *parameters: Array) -> Array:
+    """Rejection sampling of the ``wanted`` elements; ``propose(key, *parameters)`` is NaN where it rejects.
 
-    def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        attempt, values, done = state
-        proposals, accepted = propose(jax.random.fold_in(key, attempt))
-        return attempt + 1, jnp.where(done, values, proposals), done | accepted
+    After one proposal each, few elements are left, so each small group gets one more in a round.
+    """
+    size = -(-wanted.size // _GROUP) * _GROUP
+    flat = [jnp.pad(array.ravel(), (0, size - wanted.size)) for array in (wanted, *parameters)]
+    first = jnp.where(flat[0], propose(jax.random.fold_in(key, 0), *flat[1:]), jnp.inf)
+    grouped = [array.reshape(_GROUP, -1) for array in flat[1:]]
 
-    start = (jnp.uint32(0), jnp.full(settled.shape, jnp.nan), settled)
-    return lax.while_loop(lambda state: ~state[2].all(), again, start)[1]
+    def of_first_gap(values: Array, rows: Array) -> Array:
+        return functools.reduce(
+            lambda later, i: jnp.where(jnp.isnan(values[i]), rows[i], later), reversed(range(_GROUP)), rows[0]
+        )
+
+    def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        attempt, values = state
+        position = jnp.arange(_GROUP)[:, None]
+        proposals = propose(jax.random.fold_in(key, attempt), *(of_first_gap(values, rows) for rows in grouped))
+        return attempt + 1, jnp.where(
+            (position == of_first_gap(values, position)) & jnp.isnan(values), proposals, values
+        )
+
+    values = lax.while_loop(lambda state: jnp.isnan(state[1].sum()), again, (jnp.uint32(1), first.reshape(_GROUP, -1)))[
+        1
+    ]
+    return jnp.where(wanted, values.ravel()[: wanted.size].reshape(wanted.shape), jnp.nan)
 
 
 def gamma(key: Array, concentration: Array, log_space: bool = False) -> Array:
@@ -34,17 +52,21 @@ def gamma(key: Array, concentration: Array, log_space: bool = False) -> Array:
     shape, is_small = concentration.shape, concentration < 1
     centre = jnp.where(is_small, concentration + 1, concentration) - 1 / 3
 
-    def propose(key: Array) -> tuple[Array, Array]:
+    def propose(key: Array, centre: Array) -> Array:
         normal_key, uniform_key = jax.random.split(key)
-        normal = jax.random.normal(normal_key, shape)
-        cube = (1 + normal / jnp.sqrt(9 * centre)) ** 3
+        normal = jax.random.normal(normal_key, centre.shape)
+        cube = (1 + normal * lax.rsqrt(9 * centre)) ** 3
         bound = normal**2 / 2 + centre * (1 - cube + jnp.log(cube))
-        return centre * cube, jnp.log(open_uniform(uniform_key, shape)) < bound
+        return jnp.where(jnp.log(open_uniform(uniform_key, centre.shape)) < bound, centre * cube, jnp.nan)
 
     main_key, shrink_key = jax.random.split(key)
-    draws = until_accepted(propose, main_key, ~((concentration >= 0) & (concentration < jnp.inf)))
-    log_shrink = jnp.where(is_small, jnp.log(open_uniform(shrink_key, shape)) / concentration, 0.0)
-    return jnp.log(draws) + log_shrink if log_space else draws * jnp.exp(log_shrink)
+    draws = until_accepted(propose, main_key, (concentration >= 0) & (concentration < jnp.inf), centre)
+
+    def shrink(draws: Array) -> Array:
+        log_factor = jnp.where(is_small, jnp.log(open_uniform(shrink_key, shape)) / concentration, 0.0)
+        return draws + log_factor if log_space else draws * jnp.exp(log_factor)
+
+    return lax.cond(is_small.any(), shrink, lambda draws: draws, jnp.log(draws) if log_space else draws)
 
 
 def _poisson_by_inversion(key: Array, rate: Array) -> Array:
@@ -68,18 +90,20 @@ def _poisson_by_inversion(key: Array, rate: Array) -> Array:
 def poisson(key: Array, rate: Array) -> Array:
     """Poisson draws. JAX's own work in float32, which distorts them for rates from about a million."""
     is_large = (rate >= _INVERT_BELOW) & (rate < jnp.inf)
-    # Transformed rejection with squeeze (Hormann, 1993).
-    b = 0.931 + 2.53 * jnp.sqrt(rate)
-    a = -0.059 + 0.02483 * b
 
-    def propose(key: Array) -> tuple[Array, Array]:
+    def propose(key: Array, rate: Array) -> Array:
+        """Transformed rejection with squeeze (Hormann, 1993)."""
+        b = 0.931 + 2.53 * jnp.sqrt(rate)
+        a = -0.059 + 0.02483 * b
         u, v = open_uniform(key, (2, *rate.shape))
         edge = 0.5 - jnp.abs(u - 0.5)
         count = jnp.floor((2 * a / edge + b) * (u - 0.5) + rate + 0.43)
         squeezed = (edge >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
         height = jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))
-        return count, squeezed | ((count >= 0) & (height <= count * jnp.log(rate) - rate - lax.lgamma(count + 1)))
+        accepted = squeezed | ((count >= 0) & (height <= count * jnp.log(rate) - rate - lax.lgamma(count + 1)))
+        return jnp.where(accepted, count, jnp.nan)
 
     small_key, large_key = jax.random.split(key)
     small = _poisson_by_inversion(small_key, jnp.where(rate < _INVERT_BELOW, rate, 0.0))
-    return jnp.where(rate < _INVERT_BELOW, small, until_accepted(propose, large_key, ~is_large))
+    large = lax.cond(is_large.any(), lambda: until_accepted(propose, large_key, is_large, rate), lambda: rate * jnp.nan)
+    return jnp.where(rate < _INVERT_BELOW, small, large)

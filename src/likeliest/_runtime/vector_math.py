@@ -4,25 +4,30 @@ XLA calls the C library for these one element at a time. The versions here agree
 units in the last place.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
 
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 _ATANH_SERIES = [2 / (2 * k + 3) for k in range(10)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
 _STIRLING_FROM = 10
+_ROOT_MIDDLE, _ROOT_HALF_RANGE = 3.55, 2.55
 _SINC_SERIES = [(-1) ** k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(11)]
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    total = lax.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    """Estrin's scheme, whose short chains of dependent steps keep the processor busier than Horner's."""
+    terms: list[Any] = list(coefficients)
+    while len(terms) > 1:
+        terms = [low + high * x for low, high in zip(terms[::2], terms[1::2])] + terms[len(terms) & ~1 :]
+        x = x * x
+    return terms[0]
 
 
 def _log_plus(x: Array, residue: Array | float) -> Array:
@@ -59,11 +64,23 @@ def power(base: Array, exponent: Array) -> Array:
     return jnp.where(base < 0, sign * size, size)
 
 
+@functools.cache
+def _erf_inv_series() -> list[float]:
+    """erf_inv(x) / x is a smooth function of sqrt(1 - log(1 - x^2)) for every float x inside (-1, 1)."""
+    from scipy.special import erfcinv
+
+    def ratio(root: np.ndarray) -> np.ndarray:
+        x = np.sqrt(-np.expm1(1 - root**2))
+        return erfcinv(np.exp(1 - root**2) / (1 + x)) / x
+
+    series = np.polynomial.Chebyshev.interpolate(lambda t: ratio(_ROOT_MIDDLE + _ROOT_HALF_RANGE * t), 39)
+    return np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
+
+
 def erf_inv(x: Array) -> Array:
-    """The inverse error function, from which JAX makes normal draws."""
-    w = math.pi / 4 * x * x
-    series = math.sqrt(math.pi) / 2 * x * _polynomial([1, 1 / 3, 7 / 30, 127 / 630, 4369 / 22680], w)
-    return jnp.where(jnp.abs(x) < 0.03, series, -jnp.sign(x) * ndtri((1 - jnp.abs(x)) / 2) / math.sqrt(2))
+    """The inverse error function, from which JAX makes normal draws, to about 1e-12."""
+    t = (jnp.sqrt(1 - log((1 - x) * (1 + x))) - _ROOT_MIDDLE) * (1 / _ROOT_HALF_RANGE)
+    return x * jnp.where(jnp.abs(x) == 1, jnp.inf, _polynomial(_erf_inv_series(), t))
 
 
 def sin_pi(x: Array) -> Array:

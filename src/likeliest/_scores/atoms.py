@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import i0e
+from scipy.special import gammaln, i0e
 
 from likeliest._runtime.ties import rounding
 
@@ -98,12 +98,16 @@ def collect(scores: np.ndarray, weights: np.ndarray, is_discrete: bool, far: np.
                     moments = power - 1
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > rounding(values) / 8)
     is_discrete = is_discrete or len(starts) <= _FEW_VALUES
+    if not is_discrete:  # near a pole of the density, values that close hold real mass over a real range
+        starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > 0)
     return Atoms(values[starts], np.add.reduceat(weights, starts, axis=1), impossible, is_discrete, moments)
 
 
 def collision_chance(chances: np.ndarray, count: float) -> float:
     """About how likely two samples of ``count`` draws are to hold the same values."""
-    return float(np.exp(np.log(i0e(2 * count * chances)).sum()) / i0e(2 * count))
+    poisson = np.log(i0e(2 * count * chances)).sum() - np.log(i0e(2 * count))  # good if values repeat
+    distinct = gammaln(count + 1) + count * np.log(chances @ chances)  # an upper bound, tight if they do not
+    return float(np.exp(min(poisson, distinct)))
 
 
 @dataclass(frozen=True)

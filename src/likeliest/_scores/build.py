@@ -34,7 +34,7 @@ def integrated_laws(hypothesis: Law, candidates: Sequence[Law], fineness: int = 
     draws = [_some_draws(law) for law in [hypothesis, *candidates]]
     landmarks = np.concatenate([np.sort(x)[:: max(len(x) * len(draws) // (_LANDMARKS * fineness), 1)] for x in draws])
     found = (_scalar(hypothesis, law, x, landmarks, fineness) for law, x in zip(candidates, draws[1:]))
-    return [atoms and ScoreLaw([(atoms, 1)]) for atoms in found]
+    return [ScoreLaw([(atoms, 1)]) if atoms else None for atoms in found]
 
 
 def _some_draws(law: Law) -> np.ndarray:

@@ -62,7 +62,7 @@ def chance_of_upset(
         for law, n, odd in zip(laws, sizes, lumpy)
     ]
     attempts: list[Chance] = []
-    for listing in [False] if not any(lumpy) else [True, False] if max(ties) > 1e-2 else [False, True]:
+    for listing in [False] if not any(lumpy) else [True, False] if max(ties) > 0.05 else [False, True]:
         depth = 24.0
         try:
             while True:
@@ -113,7 +113,8 @@ def _grid(tails: Sequence[Tail]) -> np.ndarray:
     stride = max(sum((~tail.is_flat).sum() for tail in tails) // _MOST_SMOOTH_POINTS, 1)
     knots = (tail.knots() for tail in tails)
     grid = np.sort(np.concatenate([at[needed | (np.arange(len(at)) % stride == 0)] for at, needed in knots]))
-    return grid[np.diff(grid, prepend=-np.inf) > rounding(grid)]
+    kept = grid[np.diff(grid, prepend=-np.inf) > rounding(grid)]
+    return np.append(kept, grid[-1]) if grid[-1] - kept[-1] > 2 * rounding(grid[-1]) else kept
 
 
 def _settle(tails: Sequence[Tail]) -> Chance:

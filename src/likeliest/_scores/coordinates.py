@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist

@@ -5,38 +5,45 @@ by its whole orbit under stretching about a centre, weighted by the candidate's 
 conditional Monte Carlo: it leaves the expectation alone and reaches far into the tails.
 """
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
-from likeliest._laws.protocol import Law, Rows
+from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._runtime.seeds import key_bits
+from likeliest._runtime.ties import rounding
 from likeliest._scores.atoms import Atoms, collect
 
 BATCHES = 16
 _TAIL_DRAWS = 512
 _ORBIT_STEPS = 96
-_KNOTS = 2048
+_OUTLINE_DRAWS = 4096
+_KNOT_SPACING = 0.005
 
 
 def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int, ...]) -> Atoms:
     """All candidates use the same random numbers, so that their errors largely cancel."""
-    rng, size = np.random.default_rng(entropy), block_sizes(row_width(candidate.columns))[1]
-    sampler, scores = candidate.sampler(), []
-    extreme, kept = np.empty(0, int), {name: np.empty((0, *shape)) for name, shape in candidate.columns.items()}
+    rng, size = np.random.default_rng(entropy), block_sizes(row_width(candidate.columns))[-1]
+    sampler, scores, tail = candidate.sampler(), [], min(_TAIL_DRAWS, size // 2)
+    extreme, kept_scores = np.empty(0, int), np.empty(0)
+    kept = {name: np.empty((0, *shape)) for name, shape in candidate.columns.items()}
     for start in range(0, draws, size):
         rows = {name: np.asarray(c) for name, c in draw_rows(sampler, key_bits(rng), {}, size=size).items()}
         scores.append(score_rows(hypothesis.log_density, rows))
-        if not start:
-            first, kept_scores = rows, np.empty(0)
         # Only the rows in the two tails are held on to.
-        both = np.append(kept_scores, scores[-1])
-        tail = min(_TAIL_DRAWS, len(both) // 2)
+        if start:
+            new = np.flatnonzero((scores[-1] < kept_scores[:tail].max()) | (scores[-1] > kept_scores[tail:].min()))
+        else:
+            new, first = np.arange(size), {name: column[:_OUTLINE_DRAWS] for name, column in rows.items()}
+        both = np.append(kept_scores, scores[-1][new])
         order = np.argpartition(both, [tail - 1, len(both) - tail])
         order = np.append(order[:tail], order[-tail:])
-        extreme, kept_scores = np.append(extreme, start + np.arange(size))[order], both[order]
-        kept = {name: np.concatenate([kept[name], rows[name]])[order] for name in rows}
+        extreme, kept_scores = np.append(extreme, start + new)[order], both[order]
+        kept = {name: np.concatenate([kept[name], rows[name][new]])[order] for name in rows}
     values = np.concatenate(scores)
-    weights, batch, far = np.ones(len(values)), np.arange(len(values)) % BATCHES, np.zeros(len(values), bool)
+    weights, batch, far = np.ones(len(values)), np.resize(np.arange(BATCHES), len(values)), np.zeros(len(values), bool)
 
     points, bulk = _flatten(kept), _flatten(first)
     is_continuous = all(len(np.unique(column)) == len(column) for column in bulk.T)
@@ -45,8 +52,8 @@ def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int
             np.diff(np.clip(bulk[: 4 * bulk.shape[1]], -1e100, 1e100), axis=0) / bulk.std(0), rtol=1e-10
         )
         low, high = slice(0, tail), slice(tail, None)
-        middle = bulk[np.argsort(scores[0])[size // 8 :]].mean(0)
-        summit = points[high].mean(0)
+        middle = bulk[np.argsort(values[: len(bulk)])[len(bulk) // 8 :]].mean(0)
+        summit = _summit(hypothesis, points[high].mean(0))
         for side, centre, sign in ((low, middle, -1), (high, summit, 1)):
             bound = (sign * kept_scores[side]).min()
             orbit = _orbits(hypothesis, candidate, points[side], centre, dimension, sign, bound)
@@ -60,6 +67,27 @@ def _flatten(rows: Rows) -> np.ndarray:
     return np.hstack([rows[name].reshape(len(rows[name]), -1) for name in sorted(rows)])
 
 
+def _unflatten(points: np.ndarray, columns: Mapping[str, Shape]) -> Rows:
+    ends = np.cumsum([math.prod(columns[name]) for name in sorted(columns)])[:-1]
+    return {
+        name: part.reshape(-1, *columns[name]) for name, part in zip(sorted(columns), np.split(points, ends, axis=1))
+    }
+
+
+def _summit(hypothesis: Law, guess: np.ndarray) -> np.ndarray:
+    """A point near the hypothesis's mode, which a wide candidate's draws locate poorly."""
+    try:
+        size = block_sizes(row_width(hypothesis.columns))[1]
+        rows = draw_rows(hypothesis.sampler(), np.zeros(2, np.uint32), {}, size=size)
+    except CannotSimulate:
+        return guess
+    highest = np.argsort(score_rows(hypothesis.log_density, rows))[-size // 8 :]
+    options = np.array([guess, _flatten(rows)[highest].mean(0)])
+    return options[
+        np.nan_to_num(score_rows(hypothesis.log_density, _unflatten(options, hypothesis.columns)), nan=-np.inf).argmax()
+    ]
+
+
 def _orbits(
     hypothesis: Law, candidate: Law, points: np.ndarray, centre: np.ndarray, dimension: int, sign: int, bound: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -68,9 +96,7 @@ def _orbits(
     steps = np.arange(_ORBIT_STEPS) - _ORBIT_STEPS // 4
     log_stretch = -sign * 0.125 * steps
     stretched = (centre + np.exp(log_stretch)[:, None, None] * (points - centre)).reshape(-1, points.shape[1])
-    names = sorted(candidate.columns)
-    ends = np.cumsum([row_width({name: candidate.columns[name]}) for name in names])[:-1]
-    rows = {name: c.reshape(-1, *candidate.columns[name]) for name, c in zip(names, np.split(stretched, ends, axis=1))}
+    rows = _unflatten(stretched, candidate.columns)
     scores = score_rows(hypothesis.log_density, rows).reshape(_ORBIT_STEPS, -1)
     log_weights = score_rows(candidate.log_density, rows).reshape(_ORBIT_STEPS, -1) + dimension * log_stretch[:, None]
     counted = ((sign * scores >= bound) | (steps == 0)[:, None]) & np.isfinite(log_weights)
@@ -82,34 +108,38 @@ def _orbits(
 
 def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray, far: np.ndarray) -> Atoms:
     """Share each point between its two neighbours among a few thousand knots, which keeps the mean."""
-    tails = (weights > 0) & (weights < 1)
-    # The body enters as one point in every few; this law only places the knots and judges the moments.
-    stride = max(len(values) // 2**16, 1)
-    chosen = tails | ~np.isfinite(values) | (np.arange(len(values)) % stride == 0)
-    outline = collect(values[chosen], np.where(tails, weights, stride * weights)[None, chosen], False, far[chosen])
-    finite = np.isfinite(values) & (weights > 0)
-    if not finite.any():
-        return Atoms(outline.values, np.zeros((2 + BATCHES, 0)), 1.0, True)
-    knots = outline.values
-    is_discrete = len(knots) < chosen.sum() / 2 and not tails.any()
-    if is_discrete:
-        knots = collect(values, weights[None], True).values
-    else:
-        by_mass = np.searchsorted(outline.weights[0].cumsum(), np.linspace(0, 1, _KNOTS)[:-1])
-        by_rank = np.linspace(0, len(knots) - 1, _KNOTS).astype(int)
-        ends = [values[finite].min(), values[finite].max()]
-        knots = np.unique(np.append(knots[np.append(by_mass.clip(max=len(knots) - 1), by_rank)], ends))
+    # The tails and a thinned body are enough to judge which moments exist, and to raise on a bad score.
+    stride, finite = max(len(values) // _OUTLINE_DRAWS, 1), np.isfinite(values)
+    tails = (weights > 1e-30) & (weights < 1)
+    chosen = tails | ~(values < np.inf)
+    chosen[::stride] = True
+    thinned = np.where(tails[chosen], 1, stride) * weights[chosen]
+    outline = collect(values[chosen], thinned[None], False, far[chosen])
     total = np.bincount(batch, weights, BATCHES)
     impossible = weights[values == -np.inf].sum() / total.sum()
-    place = np.interp(values[finite], knots, np.arange(len(knots)))
-    place = np.round(place) if is_discrete else place
-    cell, share = batch[finite] * (len(knots) + 1) + place.astype(int), place % 1
-    shape = (BATCHES, len(knots) + 1)
-    sums = sum(
-        np.bincount(cell + up, weights[finite] * part, np.prod(shape)) for up, part in ((0, 1 - share), (1, share))
-    )
-    sums = np.reshape(sums, shape)[:, :-1]
+    kept = np.flatnonzero(finite & (weights > 0))
+    values, weights, batch = values[kept], weights[kept], batch[kept]
+    if not len(values):
+        return Atoms(values, np.zeros((2 + BATCHES, 0)), 1.0, True)
+
+    is_discrete = not tails.any() and len(outline.values) < 0.9 * chosen.sum()
+    if is_discrete:
+        knots = collect(np.unique(values), np.ones((1, len(np.unique(values)))), True).values
+        below, share = np.searchsorted(knots, values, side="right") - 1, np.zeros(1)
+    else:
+        # Knots are evenly spaced in the log of the distance from the top, which suits both tails.
+        top = values.max() + 8 * rounding(values.max())
+        place = np.log(top - values) / -_KNOT_SPACING
+        first = np.floor(place.min())
+        below = (place - first).astype(int)
+        knots = top - np.exp(-_KNOT_SPACING * (first + np.arange(below.max() + 2)))
+        share = ((values - knots[below]) / np.maximum(np.diff(knots), 1e-300)[below]).clip(0, 1)
+    shape, cell = (BATCHES, len(knots) + 1), batch * (len(knots) + 1) + below
+    upper = np.bincount(cell, weights * share, math.prod(shape))
+    sums = np.maximum(np.bincount(cell, weights, math.prod(shape)) - upper, 0) + np.roll(upper, 1)
+    knots, starts = np.unique(knots, return_index=True)
+    sums = np.add.reduceat(sums.reshape(shape)[:, :-1], starts, axis=1)
     whole = sums.sum(0)
     versions = np.vstack([whole / total.sum()] * 2 + [np.maximum(whole - sums, 0) / (total.sum() - total)[:, None]])
-    used = versions[0] > 0
+    used = versions[0] > 1e-300
     return Atoms(knots[used], versions[:, used], impossible, is_discrete, outline.finite_moments)

@@ -102,9 +102,10 @@ def _integrate(score: Function, log_density: Function, edges: np.ndarray, finene
         # An impossible point at the very edge of a cell is only that edge, seen through rounding.
         mass[(scores == -np.inf) & (width < 4 * np.spacing(np.abs(low)))] = 0
         moment = mass * np.where(np.isfinite(scores), scores, 0)
-        size = size or 1 + np.abs(moment[:, peak > -30]).sum() / 5
+        size = size or 1 + np.abs(moment).sum() / 5
         differ = _RULES[0] - _RULES[1]
-        error = np.abs(differ @ mass) + np.abs(differ @ moment) / size + np.abs(differ @ (mass * np.isinf(scores)))
+        error = np.abs(differ @ mass) + np.abs(differ @ (mass * np.isinf(scores)))
+        error += np.abs(differ @ moment) / size * np.where(peak > -30, 1, 1e-4)  # a far tail is smooth, and long
         drop = (peak - log_mass.min(0)) * fineness
         pieces = np.maximum(
             1.3 * (error / _TOLERANCE) ** 0.2 * (error > _TOLERANCE), np.where(peak > _RESOLVED_TO, drop / 0.6, 0)

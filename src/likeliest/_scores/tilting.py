@@ -65,6 +65,10 @@ def _deviation(parts: Sequence[_Tilted]) -> float:
     return np.sqrt(sum(part.copies * ((part.chances * part.offsets) @ part.offsets) for part in parts))
 
 
+def _quartile_range(part: _Tilted) -> float:
+    return np.ptp(part.offsets[np.searchsorted(part.chances.cumsum(), (0.25, 0.75))])
+
+
 def _reach(parts: Sequence[_Tilted], side: int, scale: float, depth: float) -> float:
     """Chernoff's bound on how far to one side of its mean the sum goes, but for a chance of exp(-depth)."""
     slopes, exponent, furthest = np.sqrt(2 * depth) / scale * 3.0 ** np.arange(-5, 2), depth, 0.0
@@ -97,7 +101,7 @@ def _solve_tilt(summands: Sequence[Summand], target: float, mean: float) -> tupl
         excess, deviation = sum(p.copies * p.mean for p in parts) - target, _deviation(parts)
         divergence = log_mass - sum(part.copies * part.log_normaliser for part in parts)
         too_small = excess < -0.3 * deviation or divergence < 0.1
-        too_large = excess >= 0.3 * deviation and divergence > 1 or deviation == 0
+        too_large = (excess >= 0.3 * deviation and divergence > 1) or deviation == 0
         if not (too_small or too_large) or high - low < 1e-9:
             break
         low, high = (low, log_tilt) if too_large else (log_tilt, high)
@@ -159,7 +163,10 @@ def tail_panel(
     if is_lattice:
         step, size = spacing, fft.next_fast_len(int((below + above) / spacing) + 8, real=True)
     else:
-        wanted = fineness * max(3 * (below + above) * np.sqrt(draws) / deviation, _FEWEST_BINS)
+        core = np.sqrt(sum(part.copies * _quartile_range(part) ** 2 for part in parts)) or np.inf
+        # Bins must resolve one draw, the slope that the tilt takes out, and the core of a heavy-tailed sum.
+        density = max(3 * np.sqrt(draws) / deviation, 16 * tilt, min(32 / core, 2**16 / (below + above)))
+        wanted = fineness * max(density * (below + above), _FEWEST_BINS)
         size = fft.next_fast_len(int(min(wanted, _MOST_BINS)), real=True)
         step = (below + above) / (size - 64)
         below += 32 * step  # room for the blur of binning
