@@ -1,5 +1,10 @@
 from ._assignment.assign import assign as assign
 from ._assignment.result import Assignment as Assignment
+from ._inference.diagnostics import ConvergenceWarning as ConvergenceWarning
+from ._inference.evidence import Evidence as Evidence
+from ._inference.evidence import log_evidence as log_evidence
+from ._inference.pcn import PCN as PCN
+from ._inference.posterior import sample_posterior as sample_posterior
 from ._risk.planning import allocate as allocate
 from ._risk.planning import plot_risk as plot_risk
 from ._risk.planning import sample_size as sample_size

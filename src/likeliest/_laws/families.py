@@ -182,6 +182,8 @@ def _von_mises(d: Any, x: Array) -> Array:
 
 @formula_of(dist.BernoulliProbs, dist.BernoulliLogits)
 def _bernoulli(d: Any, x: Array) -> Array:
+    if isinstance(d, dist.BernoulliLogits):
+        return nn.log_sigmoid((2 * x - 1) * d.logits)
     return jnp.where(x == 1, *_log_chances(d))
 
 

@@ -60,12 +60,9 @@ def _readings(model: Model, probe: Rows) -> Iterator[Reading]:
     flags: list[dict[str, type]] = [{name: bool} for name in wholes if np.isin(probe[name], (0, 1)).all()]
     options = [((), (1,)) if column.shape[1:] == (1,) else (column.shape[1:],) for column in probe.values()]
     for shapes in itertools.islice(itertools.product(*options), 8):
-        retries: list[dict[str, type]] = [
-            {},
-            *flags,
-            *({name: int} for name in wholes),
-            *([dict.fromkeys(wholes, int)] if len(wholes) > 1 else []),
-        ]
+        as_integers = [[], *([name] for name in wholes), *([wholes] if len(wholes) > 1 else [])]
+        retries: list[dict[str, type]] = [dict.fromkeys(names, int) for names in as_integers]
+        retries[1:1] = flags
         for types in retries:
             yield Reading(model, dict(zip(probe, shapes)), floats | types)
 

@@ -122,6 +122,22 @@ def is_discrete(distribution: dist.Distribution) -> bool:
     return distribution.support is not None and distribution.support.is_discrete
 
 
+def true_support(distribution: dist.Distribution) -> constraints.Constraint:
+    """The support, also of a shifted or rescaled law, for which NumPyro declares the whole line."""
+    core = unwrap(distribution)
+    if type(core) is dist.TransformedDistribution and all(type(step) is transforms.AffineTransform for step in core.transforms):
+        low, high = bounds(true_support(core.base_dist))
+        are_finite = [not (isinstance(end, float) and np.isinf(end)) for end in (low, high)]
+        ends = [functools.reduce(lambda value, step: step(value), core.transforms, end) for end in (low, high)]
+        if all(are_finite):
+            return constraints.interval(jnp.minimum(*ends), jnp.maximum(*ends))
+        scales = [step.scale for step in core.transforms]
+        if any(are_finite) and all(isinstance(scale, int | float) for scale in scales):
+            is_lower = are_finite[0] == (np.prod(scales) > 0)
+            return (constraints.greater_than if is_lower else constraints.less_than)(ends[are_finite.index(True)])
+    return distribution.support
+
+
 def bounds(support: constraints.Constraint) -> tuple[Any, Any]:
     """The least and greatest value of each coordinate."""
     while isinstance(support, constraints.independent):

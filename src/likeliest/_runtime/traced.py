@@ -100,6 +100,16 @@ class Traced:
             values.update(zip(equation.outvars, apply_equation(equation, inputs)))
         return self.program.output_tree.unflatten(map(read, self.program.outputs))
 
+    @property
+    def calls_python(self) -> bool:
+        """Whether the function calls back into Python, which may be impossible to vectorise."""
+
+        def holds_callback(equation: core.JaxprEqn) -> bool:
+            inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
+            return equation.primitive.name in ("pure_callback", "io_callback") or any(map(holds_callback, inner))
+
+        return any(map(holds_callback, self.program.equations))
+
     def sources(self, *names: Any, unchanged: bool = False) -> Any:
         """For each output, the set of inputs that it depends on.
 

@@ -1,0 +1,1 @@
+"""Posteriors and evidence for any NumPyro model, by pCN and its relatives."""

@@ -1,0 +1,172 @@
+"""Chains of the pCN family: one compiled loop, and a warm-up that steers it from outside."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import ndtri
+
+from likeliest._inference.diagnostics import stickiness
+from likeliest._inference.modes import slopes_of
+from likeliest._inference.reference import DENSE_UP_TO, Reference, refine
+from likeliest._inference.target import Posterior, Target, log_densities
+from likeliest._inference.transitions import Excess, State, hamiltonian_step, pcn_step
+from likeliest._runtime.kernel import kernel
+from likeliest._runtime.seeds import as_key, key_bits
+
+QUARTER_TURN = math.pi / 2
+PCN_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.3, 0.85
+_MOST_STEPS = 48
+_DIVERGENT = 1000.0
+_BLOCK, _WINDOW = 100, 20
+_REFITS = (0.16, 0.36, 0.68)  # the shares of warm-up after which the Gaussian is fitted again
+
+Progress = Callable[[int], Any]
+
+
+class Run(NamedTuple):
+    """Draws as (draw, chain, dimension), and ArviZ's sample statistics as (draw, chain)."""
+
+    points: np.ndarray
+    stats: dict[str, np.ndarray]
+
+
+def join(runs: list[Run]) -> Run:
+    """Consecutive runs as one."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *runs)
+
+
+def excess_over(reference: Reference, log_density: Callable[[Array], Array]) -> Excess:
+    """The log of a density over the reference's, in the reference's standard coordinates."""
+    return lambda white: log_density(reference.colour(white)) + jnp.square(white).sum() / 2
+
+
+@kernel
+def _advance(
+    target: Target, reference: Reference, start: State, bits: Array, angle: Array, counts: Array, *, uses_gradient: bool
+) -> tuple[State, Array, Array]:
+    num_steps, num_draws, repeats = counts
+    excess, num_chains = excess_over(reference, target.log_density), len(start.position)
+
+    def move(key: Array, state: State) -> Any:
+        step_key, angle_key = jax.random.split(key)
+        if not uses_gradient:
+            return pcn_step(step_key, state, excess, angle)
+        # A varied length keeps a trajectory from returning to where it began.
+        return hamiltonian_step(step_key, state, excess, angle * (0.85 + 0.3 * jax.random.uniform(angle_key)), num_steps)
+
+    def transition(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, positions, stats = carry
+        state, info = target.map(move, jax.random.split(jax.random.fold_in(as_key(bits), index), num_chains), state)
+        row = index // repeats
+        found = jnp.stack([state.excess, info.accept_prob / repeats, jnp.isnan(info.log_ratio), info.log_ratio < -_DIVERGENT])
+        return state, positions.at[row].set(state.position), stats.at[row].set(found + stats[row] * np.array([[0], [1], [1], [1]]))
+
+    empty = jnp.zeros((_BLOCK, *start.position.shape)), jnp.zeros((_BLOCK, 4, num_chains))
+    state, positions, stats = jax.lax.fori_loop(0, num_draws * repeats, transition, (start, *empty))
+    return state, reference.colour(positions), stats.at[:, 0].add(-jnp.square(positions).sum(-1) / 2)
+
+
+class Chains:
+    """Several chains that share one reference Gaussian and one step."""
+
+    def __init__(self, posterior: Posterior, reference: Reference, peak: np.ndarray, num_chains: int, rng: np.random.Generator, most_steps: int | None = None) -> None:
+        """``most_steps`` limits the gradient steps of a transition; 0 gives plain pCN."""
+        self.target, self.slopes, self.rng = posterior.target, slopes_of(posterior), rng
+        self.most_steps = _MOST_STEPS if most_steps is None else most_steps
+        self.angle, self.num_steps, self.repeats, self.stickiness = QUARTER_TURN / 2, 1, 1, 0.0
+        self._set_angle(QUARTER_TURN / 3)
+        self._move_to(reference, self._disperse(reference, peak, num_chains))
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        return self.slopes(points)[0] if self.most_steps and self.slopes else log_densities(self.target, points)
+
+    def _disperse(self, reference: Reference, peak: np.ndarray, num_chains: int) -> np.ndarray:
+        """Wider than the reference, but drawn in until the density is not absurdly low."""
+        size = len(peak)
+        offsets = reference.colour(self.rng.standard_normal((num_chains, size))) - reference.mean
+        offsets *= 2 if size <= 32 else 1
+        lowest = self._values(peak[None])[0] - 10 - (3 if size <= 32 else 0.6) * size
+        for _ in range(40):
+            too_low = ~(self._values(peak + offsets) > lowest)
+            if not too_low.any():
+                break
+            offsets[too_low] *= 0.6
+        return peak + offsets
+
+    def _move_to(self, reference: Reference, points: np.ndarray) -> None:
+        white, self.points = reference.whiten(points), points
+        self.reference, self._on_device = reference, jax.device_put(reference)
+        value, gradient = self.slopes(points) if self.most_steps and self.slopes else (self._values(points), None)
+        excess = value + np.square(white).sum(1) / 2
+        self.state = State(white, excess, None if gradient is None else reference.pull_back(gradient) + white)
+
+    def _set_angle(self, angle: float) -> None:
+        """As many steps of at most this angle as make a quarter turn."""
+        self.num_steps = int(np.clip(np.ceil(QUARTER_TURN / angle - 0.1), 1, max(self.most_steps, 1)))
+        self.angle = QUARTER_TURN / self.num_steps if self.num_steps * angle > 0.9 * QUARTER_TURN else angle
+
+    def _angle_for(self, acceptance: float) -> float:
+        """The angle that would give the wanted acceptance, if the log ratio is normal with a spread that grows with it."""
+        wanted, order = (_HAMILTONIAN_ACCEPTANCE, 2) if self.most_steps else (PCN_ACCEPTANCE, 1)
+        factor = (ndtri(wanted / 2) / ndtri(np.clip(acceptance, 1e-12, 0.9999) / 2)) ** (1 / order)
+        return max(self.angle * min(factor if acceptance > 0.02 else factor / 2, 2.0), 1e-12)
+
+    def run(self, num_draws: int, progress: Progress = lambda _: None) -> Run:
+        """Keep one in every ``repeats`` transitions."""
+        runs = []
+        for start in range(0, num_draws, _BLOCK):
+            count = min(_BLOCK, num_draws - start)
+            counts = np.array([self.num_steps, count, self.repeats])
+            self.state, points, stats = _advance(
+                self.target, self._on_device, self.state, key_bits(self.rng), float(self.angle), counts, uses_gradient=self.most_steps > 0
+            )
+            lp, acceptance, undefined, diverging = np.asarray(stats)[:count].transpose(1, 0, 2)
+            constant = np.ones_like(lp)
+            named = {
+                "lp": lp,
+                "acceptance_rate": acceptance,
+                "diverging": (diverging > 0) & (self.most_steps > 0),
+                "nan_proposals": undefined.astype(int),
+                "n_steps": (constant * self.num_steps * self.repeats).astype(int),
+                "step_size": constant * self.angle,
+            }
+            runs.append(Run(np.asarray(points)[:count], named))
+            self.points = runs[-1].points[-1]
+            progress(count)
+        return runs[0] if len(runs) == 1 else join(runs)
+
+    def warm_up(self, num_warmup: int, progress: Progress = lambda _: None) -> None:
+        """Fit the reference, then the step, then the number of transitions for each draw that is kept."""
+        done = 0
+        for end in [*(int(share * num_warmup) for share in _REFITS), num_warmup]:
+            runs, log_angles = [], []
+            while done < end:
+                runs.append(self.run(count := min(_WINDOW if done > _WINDOW else 5, end - done), progress))
+                done += count
+                by_chain = runs[-1].stats["acceptance_rate"].mean(0)
+                log_angles.append(np.log(self._angle_for((3 * by_chain.mean() + by_chain.min()) / 4)))
+                # The last stage averages, so that the step settles.
+                self._set_angle(np.exp(np.mean(log_angles[-5 if end == num_warmup else -1 :])))
+            if not runs:
+                continue
+            stage = join(runs)
+            is_exact = self.angle == QUARTER_TURN and stage.stats["acceptance_rate"][-_WINDOW:].mean() > 0.97
+            if end < num_warmup and not is_exact:
+                self._refit(stage.points[len(stage.points) // 4 :].reshape(-1, self.target.dimension))
+            elif end == num_warmup and len(stage.points) >= _WINDOW:
+                self.stickiness = 0.0 if is_exact else stickiness(stage.points)
+                wanted, most = (0.15, 8) if self.most_steps else (0.3, 8 if self.target.calls_python else 50)
+                self.repeats = int(np.clip(np.round(np.log(wanted) / np.log(np.clip(self.stickiness, 0.01, 0.999))), 1, most))
+
+    def _refit(self, points: np.ndarray) -> None:
+        size = self.target.dimension
+        if self.slopes is None:
+            return
+        points = points[:: max(len(points) // (300 if size > DENSE_UP_TO else 200 + 6 * size), 1)]
+        with np.errstate(all="ignore"):
+            self._move_to(refine(self.reference, points, self.slopes(points)[1], self.rng), self.points)

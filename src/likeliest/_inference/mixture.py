@@ -1,0 +1,81 @@
+"""A heavy-tailed mixture about a posterior's modes, as a proposal for evidence and for crossing between modes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from likeliest._inference.chains import Chains, Run
+from likeliest._inference.modes import Modes
+from likeliest._inference.reference import Reference, from_points
+from likeliest._inference.target import Posterior, Target, log_densities
+
+_PILOT_WARMUP, _PILOT_DRAWS = 150, 200
+_HEAVY_SHARE, _HEAVY_DEGREES = 0.25, 4.0
+_MOST_PROPOSALS_FOR_A_DRAW = 64
+
+
+class Mixture:
+    """About each mode, a Gaussian and, for safety, a Student t of the same shape."""
+
+    def __init__(self, references: Sequence[Reference], log_masses: np.ndarray) -> None:
+        shares = np.exp(log_masses - logsumexp(log_masses)) + 0.05 / len(references)
+        self.references, self.shares = references, shares / shares.sum()
+
+    def weighted_draws(self, target: Target, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Independent draws, the target's log density at each, and their log importance weights."""
+        size, nu = target.dimension, _HEAVY_DEGREES
+        white = rng.standard_normal((count, size))
+        white *= np.where(rng.random(count) < _HEAVY_SHARE, np.sqrt(nu / rng.chisquare(nu, count)), 1)[:, None]
+        component = rng.choice(len(self.shares), count, p=self.shares)
+        points = np.empty_like(white)
+        for index, reference in enumerate(self.references):
+            points[component == index] = reference.colour(white[component == index])
+        values = log_densities(target, points)
+        return points, values, values - self.log_density(points)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        size, nu, terms = points.shape[1], _HEAVY_DEGREES, []
+        constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu / 2) + np.log(_HEAVY_SHARE)
+        for share, reference in zip(self.shares, self.references):
+            distance = np.square(reference.whiten(points)).sum(1)
+            shapes = np.logaddexp(np.log1p(-_HEAVY_SHARE) - distance / 2, constant - (nu + size) / 2 * np.log1p(distance / nu))
+            terms.append(np.log(share) - reference.log_volume + shapes)
+        return np.logaddexp.reduce(terms)
+
+
+def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, np.ndarray]:
+    """Widen each mode's Gaussian to what short chains find there. Also returns their draws."""
+    references, draws = [], []
+    for reference in modes.references:
+        peak = reference.mean if len(modes.references) > 1 else modes.peak
+        chains = Chains(posterior, reference, peak, 4, rng, most_steps=None if posterior.has_gradient else 0)
+        chains.warm_up(_PILOT_WARMUP)
+        draws.append(chains.run(_PILOT_DRAWS).points.reshape(-1, posterior.target.dimension))
+        # The draws' own covariance has the full width, but costs accuracy if the fit is already close or they are few.
+        is_close = chains.num_steps == 1 or posterior.target.dimension > 12
+        references.append(chains.reference if is_close else from_points(draws[-1], chains.reference))
+    return Mixture(references, modes.log_masses), np.vstack(draws)
+
+
+def cross_modes(target: Target, mixture: Mixture, num_chains: int, num_samples: int, thinning: int, rng: np.random.Generator) -> Run:
+    """Independence Metropolis chains, with enough proposals for each draw to make the draws nearly independent."""
+    weights = mixture.weighted_draws(target, 4096, rng)[2]
+    efficiency = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights)) / len(weights)
+    repeats = thinning * int(min(np.ceil(4 / efficiency), _MOST_PROPOSALS_FOR_A_DRAW))
+    state = list(mixture.weighted_draws(target, num_chains, rng))
+    points, values, acceptance = [], [], []
+    for _ in range(0, num_samples + 10, 10):
+        proposals = [a.reshape(10, repeats, num_chains, *a.shape[1:]) for a in mixture.weighted_draws(target, 10 * repeats * num_chains, rng)]
+        for block in zip(*proposals):
+            accepted = np.zeros(num_chains)
+            for *proposal, noise in zip(*block, rng.exponential(size=(repeats, num_chains))):
+                moves = proposal[2] + noise > state[2]
+                for held, new in zip(state, proposal):
+                    held[moves] = new[moves]
+                accepted += moves
+            points.append(state[0].copy())
+            values.append(state[1].copy())
+            acceptance.append(accepted / repeats)
+    points, values, acceptance = (np.array(found)[-num_samples:] for found in (points, values, acceptance))  # type: ignore[assignment]
+    return Run(points, {"lp": values, "acceptance_rate": acceptance, "diverging": np.zeros(np.shape(values), bool)})  # type: ignore[arg-type, dict-item]

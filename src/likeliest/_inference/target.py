@@ -1,0 +1,223 @@
+"""A model's posterior as a density of one flat vector, in which every Gaussian prior is standard."""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from numpyro.distributions.transforms import biject_to
+
+from likeliest._laws import safe
+from likeliest._laws.evaluate import pad_rows
+from likeliest._laws.protocol import Shape
+from likeliest._laws.running import Site, from_prior, is_factor, run_model, site_log_density, site_shape
+from likeliest._runtime.kernel import kernel
+from likeliest._runtime.seeds import example_key
+from likeliest._runtime.traced import Traced, trace
+
+_HALF_LOG_TAU = math.log(2 * math.pi) / 2
+
+
+class Evaluation(NamedTuple):
+    """The model at one point."""
+
+    log_prior: Array
+    log_likelihood: Array
+    values: dict[str, Array]
+    """Of the latent and deterministic sites."""
+    observed: dict[str, Array]
+    pointwise: dict[str, Array]
+    prior_shapers: dict[str, Array]
+    """A summary of each Gaussian prior's parameters, to tell whether other latents affect them."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Target:
+    """The unnormalised posterior. It is a pytree, with the data among its leaves."""
+
+    evaluate: Traced
+    dimension: int = field(metadata={"static": True})
+    calls_python: bool = field(metadata={"static": True})
+
+    def log_density(self, point: Array) -> Array:
+        found = self.evaluate(point)
+        return found.log_prior + found.log_likelihood
+
+    def map(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """``function`` over the first axis of ``arrays``."""
+        return jax.lax.map(lambda row: function(*row), arrays) if self.calls_python else jax.vmap(function)(*arrays)
+
+
+class _Gaussian(NamedTuple):
+    loc: Array
+    root: Array
+    is_matrix: bool
+
+    def forward(self, white: Array) -> Array:
+        return self.loc + ((self.root @ white[..., None])[..., 0] if self.is_matrix else self.root * white)
+
+    def inverse(self, value: Array) -> Array:
+        if not self.is_matrix:
+            return (value - self.loc) / self.root
+        root = jnp.broadcast_to(self.root, (*value.shape, value.shape[-1]))
+        return solve_triangular(root, (value - self.loc)[..., None], lower=True)[..., 0]
+
+
+def _gaussian_prior(site: Site) -> _Gaussian | None:
+    core = safe.unwrap(site["fn"], masks=False)
+    if site["scale"] is None and type(core).log_prob is dist.Normal.log_prob:
+        return _Gaussian(core.loc, core.scale, False)
+    if site["scale"] is None and type(core) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):
+        return _Gaussian(core.loc, core.scale_tril, True)
+    return None
+
+
+def _bijection(site: Site) -> Any:
+    name, fn = site["name"], site["fn"]
+    if safe.is_discrete(fn) or isinstance(safe.unwrap(fn), dist.Delta):
+        raise ValueError(
+            f"The latent site {name!r} is discrete, and only continuous parameters can be sampled. "
+            "Sum it out, for example with MixtureSameFamily, or observe it."
+        )
+    try:
+        return biject_to(safe.true_support(fn))
+    except NotImplementedError:
+        raise ValueError(f"The latent site {name!r} has a support that NumPyro cannot map to the real line. Reparameterise it.") from None
+
+
+class Posterior:
+    """A model with its data, read once.
+
+    A Gaussian prior is whitened even if other latents set its mean or scale, which straightens the
+    usual funnels. Sites named in ``centred`` are left as written.
+    """
+
+    def __init__(self, call: Callable[[], Any], centred: Collection[str] = ()) -> None:
+        self.call, self.centred = call, centred
+        self.shapes: dict[str, Shape] = {}
+        self.dims: dict[str, list[str]] = {}
+        self.improper: list[str] = []
+        jax.eval_shape(lambda: self._survey())
+        if not self.shapes:
+            raise ValueError("The model has no parameters to sample: every site is observed. Give it a site with a prior.")
+        dimension = sum(map(math.prod, self.shapes.values()))
+        evaluate = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
+        self.target = Target(evaluate, dimension, evaluate.calls_python)
+        if not self.is_abstract:
+            self.target = jax.device_put(self.target)
+
+    @property
+    def is_abstract(self) -> bool:
+        """Whether the data are being traced by the caller, so that nothing can be computed yet."""
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.target))
+
+    @property
+    def hierarchical(self) -> list[str]:
+        """The whitened sites whose prior depends on other latents."""
+        return [name for name, sources in self.target.evaluate.sources("point").prior_shapers.items() if sources]
+
+    @functools.cached_property
+    def has_gradient(self) -> bool:
+        try:
+            jax.eval_shape(_gradient, self.target, np.zeros(self.target.dimension))
+        except (ValueError, TypeError, NotImplementedError):
+            return False
+        return True
+
+    def _transform(self, site: Site) -> Any:
+        return (site["name"] not in self.centred and _gaussian_prior(site)) or _bijection(site)
+
+    def _survey(self) -> None:
+        def fill(site: Site) -> Array:
+            transform, shape = self._transform(site), site_shape(site)
+            if not safe.is_proper(site["fn"]) or site["scale"] is not None:
+                self.improper.append(site["name"])
+            if isinstance(transform, _Gaussian):
+                self.shapes[site["name"]] = shape
+                return jnp.zeros(shape)
+            self.shapes[site["name"]] = transform.inverse_shape(shape)
+            return transform(jnp.zeros(self.shapes[site["name"]]))
+
+        for name, site in run_model(self.call, fill).items():
+            if site["type"] == "sample":
+                shape, event_dim = jnp.shape(site["value"]), site["fn"].event_dim
+                plates = {len(shape) - event_dim + frame.dim: frame for frame in site["cond_indep_stack"]}
+                self.dims[name] = [
+                    f"{plates[axis].name}" if axis in plates and plates[axis].size == size else f"{name}_dim_{axis}"
+                    for axis, size in enumerate(shape)
+                ]
+
+    def _evaluate(self, point: Array) -> Evaluation:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+        pieces = {name: piece.reshape(shape) for (name, shape), piece in zip(self.shapes.items(), jnp.split(point, ends))}
+        priors, shapers = [], {}
+
+        def fill(site: Site) -> Array:
+            transform, piece = self._transform(site), pieces[site["name"]]
+            if isinstance(transform, _Gaussian):
+                priors.append(-jnp.square(piece).sum() / 2 - piece.size * _HALF_LOG_TAU)
+                shapers[site["name"]] = jnp.sum(transform.loc) + jnp.sum(transform.root)
+                return transform.forward(piece)
+            value = transform(piece)
+            priors.append(site_log_density(site | {"value": value}).sum() + transform.log_abs_det_jacobian(piece, value).sum())
+            return value
+
+        sites = run_model(self.call, fill)
+        given = {name: site for name, site in sites.items() if site["type"] == "sample" and not site.get("is_latent")}
+        terms = {name: site_log_density(site) for name, site in given.items()}
+        data = [name for name, site in given.items() if site["is_observed"] and not is_factor(site)]
+        return Evaluation(
+            functools.reduce(jnp.add, priors),
+            functools.reduce(jnp.add, (term.sum() for term in terms.values()), jnp.zeros(())),
+            {name: jnp.asarray(s["value"]) for name, s in sites.items() if s.get("is_latent") or s["type"] == "deterministic"},
+            {name: jnp.asarray(given[name]["value"]) for name in data},
+            {name: terms[name] for name in data},
+            shapers,
+        )
+
+    def locate(self, value_of: Callable[[Site], Array]) -> Array:
+        """The point at which each latent site has the value ``value_of(site)``."""
+        pieces = []
+
+        def fill(site: Site) -> Array:
+            transform, value = self._transform(site), jnp.broadcast_to(value_of(site), site_shape(site)).astype(float)
+            pieces.append((transform.inverse if isinstance(transform, _Gaussian) else transform.inv)(value).ravel())
+            return value
+
+        run_model(self.call, fill)
+        return jnp.concatenate(pieces)
+
+    def prior_sampler(self) -> Traced:
+        """From a key to a point drawn from the prior."""
+        return trace(lambda key: self.locate(from_prior(key)), example_key())
+
+
+@jax.jit
+def _gradient(target: Target, point: Array) -> Array:
+    return jax.grad(target.log_density)(point)
+
+
+def in_blocks(function: Callable[..., Any], target: Target, points: np.ndarray, size: int, **static: Any) -> Any:
+    """``function(target, block)`` on blocks of exactly ``size`` points, joined again."""
+    blocks = [function(target, pad_rows(points[start : start + size], size), **static) for start in range(0, len(points), size)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *blocks)
+
+
+@kernel
+def _log_densities(target: Target, points: Array) -> Array:
+    return target.map(target.log_density, points)
+
+
+def log_densities(target: Target, points: np.ndarray) -> np.ndarray:
+    """The log density of many points, with NaN as -inf."""
+    data_size = sum(leaf.size for leaf in jax.tree.leaves(target))
+    found = in_blocks(_log_densities, target, points, 16 if target.calls_python or data_size > 2**18 else 256)
+    return np.where(found < np.inf, found, -np.inf)
