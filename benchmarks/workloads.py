@@ -83,6 +83,8 @@ def location_scale(rows=200, seed=0):
 
     def model():
         priors = {"loc": dist.Normal(0, 10), "scale": dist.HalfNormal(5), "df": dist.Gamma(2, 0.1)}
-        numpyro.sample("x", dist.StudentT(**{name: numpyro.sample(name, law) for name, law in priors.items()}), obs=values)
+        numpyro.sample(
+            "x", dist.StudentT(**{name: numpyro.sample(name, law) for name, law in priors.items()}), obs=values
+        )
 
     return model

@@ -57,14 +57,22 @@ def _advance(
         if not uses_gradient:
             return pcn_step(step_key, state, excess, angle)
         # A varied length keeps a trajectory from returning to where it began.
-        return hamiltonian_step(step_key, state, excess, angle * (0.85 + 0.3 * jax.random.uniform(angle_key)), num_steps)
+        return hamiltonian_step(
+            step_key, state, excess, angle * (0.85 + 0.3 * jax.random.uniform(angle_key)), num_steps
+        )
 
     def transition(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, positions, stats = carry
         state, info = target.map(move, jax.random.split(jax.random.fold_in(as_key(bits), index), num_chains), state)
         row = index // repeats
-        found = jnp.stack([state.excess, info.accept_prob / repeats, jnp.isnan(info.log_ratio), info.log_ratio < -_DIVERGENT])
-        return state, positions.at[row].set(state.position), stats.at[row].set(found + stats[row] * np.array([[0], [1], [1], [1]]))
+        found = jnp.stack(
+            [state.excess, info.accept_prob / repeats, jnp.isnan(info.log_ratio), info.log_ratio < -_DIVERGENT]
+        )
+        return (
+            state,
+            positions.at[row].set(state.position),
+            stats.at[row].set(found + stats[row] * np.array([[0], [1], [1], [1]])),
+        )
 
     empty = jnp.zeros((_BLOCK, *start.position.shape)), jnp.zeros((_BLOCK, 4, num_chains))
     state, positions, stats = jax.lax.fori_loop(0, num_draws * repeats, transition, (start, *empty))
@@ -74,7 +82,15 @@ def _advance(
 class Chains:
     """Several chains that share one reference Gaussian and one step."""
 
-    def __init__(self, posterior: Posterior, reference: Reference, peak: np.ndarray, num_chains: int, rng: np.random.Generator, most_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        reference: Reference,
+        peak: np.ndarray,
+        num_chains: int,
+        rng: np.random.Generator,
+        most_steps: int | None = None,
+    ) -> None:
         """``most_steps`` limits the gradient steps of a transition; 0 gives plain pCN."""
         self.target, self.slopes, self.rng = posterior.target, slopes_of(posterior), rng
         self.most_steps = _MOST_STEPS if most_steps is None else most_steps
@@ -123,7 +139,13 @@ class Chains:
             count = min(_BLOCK, num_draws - start)
             counts = np.array([self.num_steps, count, self.repeats])
             self.state, points, stats = _advance(
-                self.target, self._on_device, self.state, key_bits(self.rng), float(self.angle), counts, uses_gradient=self.most_steps > 0
+                self.target,
+                self._on_device,
+                self.state,
+                key_bits(self.rng),
+                float(self.angle),
+                counts,
+                uses_gradient=self.most_steps > 0,
             )
             lp, acceptance, undefined, diverging = np.asarray(stats)[:count].transpose(1, 0, 2)
             constant = np.ones_like(lp)
@@ -161,7 +183,9 @@ class Chains:
             elif end == num_warmup and len(stage.points) >= _WINDOW:
                 self.stickiness = 0.0 if is_exact else stickiness(stage.points)
                 wanted, most = (0.15, 8) if self.most_steps else (0.3, 8 if self.target.calls_python else 50)
-                self.repeats = int(np.clip(np.round(np.log(wanted) / np.log(np.clip(self.stickiness, 0.01, 0.999))), 1, most))
+                self.repeats = int(
+                    np.clip(np.round(np.log(wanted) / np.log(np.clip(self.stickiness, 0.01, 0.999))), 1, most)
+                )
 
     def _refit(self, points: np.ndarray) -> None:
         size = self.target.dimension

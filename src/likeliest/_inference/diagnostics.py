@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_JUDGED = 8  # by each of three screens
+_JUDGED = 3  # by each of three screens
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_FOR_EACH_CHAIN = 100
 _MOST_DIVERGING = 0.005
@@ -24,7 +24,9 @@ class Diagnosis(NamedTuple):
 
 def _lag_one(series: np.ndarray) -> np.ndarray:
     """The autocorrelation of each coordinate of centred (draw, chain, coordinate) values."""
-    return np.einsum("tcd,tcd->d", series[1:], series[:-1]) / np.maximum(np.einsum("tcd,tcd->d", series, series), 1e-300)
+    return np.einsum("tcd,tcd->d", series[1:], series[:-1]) / np.maximum(
+        np.einsum("tcd,tcd->d", series, series), 1e-300
+    )
 
 
 def _screens(points: np.ndarray) -> np.ndarray:

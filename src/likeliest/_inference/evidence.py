@@ -47,7 +47,9 @@ class Evidence:
         return f"Log evidence {self.value:.4f} (standard error {self.standard_error:.2g}), by method {self.method!r}."
 
 
-def log_evidence(model: Callable[..., Any], *data: Any, seed: Seed = 0, method: str = "auto", **named_data: Any) -> Evidence:
+def log_evidence(
+    model: Callable[..., Any], *data: Any, seed: Seed = 0, method: str = "auto", **named_data: Any
+) -> Evidence:
     """The log marginal likelihood of a NumPyro model with proper priors.
 
     Parameters
@@ -114,11 +116,15 @@ def _by_importance(target: Target, mixture: Mixture, draws: np.ndarray, rng: np.
         hidden = np.exp(min(log_second - value, 50)) - 1
         if not max(variance, hidden) < 0.04**2 * most:
             return None
-        if len(log_weights) >= _BATCH and (max(variance, hidden) <= _WANTED_ERROR**2 * len(log_weights) or len(log_weights) >= most):
+        if len(log_weights) >= _BATCH and (
+            max(variance, hidden) <= _WANTED_ERROR**2 * len(log_weights) or len(log_weights) >= most
+        ):
             break
     if variance > 0.5 and not (pareto_k(log_weights) < 0.7 or error < _WANTED_ERROR):
         return None
-    return Evidence(float(value), float(max(error, np.sqrt(max(hidden, 0) / len(log_weights)) * (hidden > 1))), "importance")
+    return Evidence(
+        float(value), float(max(error, np.sqrt(max(hidden, 0) / len(log_weights)) * (hidden > 1))), "importance"
+    )
 
 
 def pareto_k(log_weights: np.ndarray) -> float:

@@ -22,7 +22,9 @@ class Mixture:
         shares = np.exp(log_masses - logsumexp(log_masses)) + 0.05 / len(references)
         self.references, self.shares = references, shares / shares.sum()
 
-    def weighted_draws(self, target: Target, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def weighted_draws(
+        self, target: Target, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Independent draws, the target's log density at each, and their log importance weights."""
         size, nu = target.dimension, _HEAVY_DEGREES
         white = rng.standard_normal((count, size))
@@ -39,7 +41,9 @@ class Mixture:
         constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu / 2) + np.log(_HEAVY_SHARE)
         for share, reference in zip(self.shares, self.references):
             distance = np.square(reference.whiten(points)).sum(1)
-            shapes = np.logaddexp(np.log1p(-_HEAVY_SHARE) - distance / 2, constant - (nu + size) / 2 * np.log1p(distance / nu))
+            shapes = np.logaddexp(
+                np.log1p(-_HEAVY_SHARE) - distance / 2, constant - (nu + size) / 2 * np.log1p(distance / nu)
+            )
             terms.append(np.log(share) - reference.log_volume + shapes)
         return np.logaddexp.reduce(terms)
 
@@ -58,7 +62,9 @@ def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) ->
     return Mixture(references, modes.log_masses), np.vstack(draws)
 
 
-def cross_modes(target: Target, mixture: Mixture, num_chains: int, num_samples: int, thinning: int, rng: np.random.Generator) -> Run:
+def cross_modes(
+    target: Target, mixture: Mixture, num_chains: int, num_samples: int, thinning: int, rng: np.random.Generator
+) -> Run:
     """Independence Metropolis chains, with enough proposals for each draw to make the draws nearly independent."""
     weights = mixture.weighted_draws(target, 4096, rng)[2]
     efficiency = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights)) / len(weights)
@@ -66,7 +72,10 @@ def cross_modes(target: Target, mixture: Mixture, num_chains: int, num_samples: 
     state = list(mixture.weighted_draws(target, num_chains, rng))
     points, values, acceptance = [], [], []
     for _ in range(0, num_samples + 10, 10):
-        proposals = [a.reshape(10, repeats, num_chains, *a.shape[1:]) for a in mixture.weighted_draws(target, 10 * repeats * num_chains, rng)]
+        proposals = [
+            a.reshape(10, repeats, num_chains, *a.shape[1:])
+            for a in mixture.weighted_draws(target, 10 * repeats * num_chains, rng)
+        ]
         for block in zip(*proposals):
             accepted = np.zeros(num_chains)
             for *proposal, noise in zip(*block, rng.exponential(size=(repeats, num_chains))):

@@ -56,7 +56,9 @@ def slopes_of(posterior: Posterior) -> Slopes | None:
     return by_differences
 
 
-def dispersed_starts(log_density: Callable[[np.ndarray], np.ndarray], count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+def dispersed_starts(
+    log_density: Callable[[np.ndarray], np.ndarray], count: int, size: int, rng: np.random.Generator
+) -> np.ndarray:
     """Points of finite density, drawn about as widely as a whitened prior, and on other scales if that fails."""
     found = np.empty((0, size))
     for spread in (1.3, 1.3, 1.3, *np.tile([0.3, 1, 3, 0.01, 10], 8)):
@@ -115,7 +117,12 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1) 
     target, slopes = posterior.target, slopes_of(posterior)
     metric, count = standard(target.dimension), effort * _batch(target)
     if slopes is None:
-        return Modes([metric], np.zeros(1), False, dispersed_starts(lambda x: log_densities(target, x), 1, target.dimension, rng)[0])
+        return Modes(
+            [metric],
+            np.zeros(1),
+            False,
+            dispersed_starts(lambda x: log_densities(target, x), 1, target.dimension, rng)[0],
+        )
 
     def fit(mode: np.ndarray) -> Reference:
         return laplace(lambda points: slopes(points)[1], mode, rng)
@@ -144,5 +151,9 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1) 
             waiting = waiting[is_apart]
     order = [index for index in np.argsort(masses)[::-1] if not masses[index] < max(masses) - _NEGLIGIBLE]
     # As in Good and Turing's estimate, modes that were seen once suggest others that were not seen at all.
-    is_complete = len(order) == 1 or (not len(waiting) and (len(order) == 2 or min(visits[index] for index in order) > 1))
-    return Modes([references[index] for index in order], np.array(masses)[order], is_complete, references[order[0]].mean)
+    is_complete = len(order) == 1 or (
+        not len(waiting) and (len(order) == 2 or min(visits[index] for index in order) > 1)
+    )
+    return Modes(
+        [references[index] for index in order], np.array(masses)[order], is_complete, references[order[0]].mean
+    )

@@ -23,7 +23,14 @@ _MOST_REPEATS = 3
 def _functions(target: Target, reference: Reference, position: Array, bits: Array, num_warmup: int) -> tuple[Any, Any]:
     init, step = hmc(lambda white: -target.log_density(reference.colour(white)), algo="NUTS")
     is_dense = target.dimension <= num_warmup // 10
-    return init(position, num_warmup, target_accept_prob=_ACCEPTANCE, dense_mass=is_dense, trajectory_length=None, rng_key=as_key(bits)), step
+    return init(
+        position,
+        num_warmup,
+        target_accept_prob=_ACCEPTANCE,
+        dense_mass=is_dense,
+        trajectory_length=None,
+        rng_key=as_key(bits),
+    ), step
 
 
 @kernel
@@ -32,7 +39,9 @@ def _start(target: Target, reference: Reference, position: Array, bits: Array, *
 
 
 @kernel
-def _advance(target: Target, reference: Reference, start: Any, counts: Array, *, num_warmup: int) -> tuple[Any, Array, Array]:
+def _advance(
+    target: Target, reference: Reference, start: Any, counts: Array, *, num_warmup: int
+) -> tuple[Any, Array, Array]:
     num_draws, repeats = counts
     _, step = _functions(target, reference, start.z, jnp.zeros(2, np.uint32), num_warmup)
 
@@ -49,16 +58,28 @@ def _advance(target: Target, reference: Reference, start: Any, counts: Array, *,
 
 
 def run_nuts(
-    target: Target, reference: Reference, starts: np.ndarray, num_warmup: int, num_samples: int, thinning: int, rng: np.random.Generator, progress: Progress
+    target: Target,
+    reference: Reference,
+    starts: np.ndarray,
+    num_warmup: int,
+    num_samples: int,
+    thinning: int,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> Run:
     """One chain from each start, in the reference's coordinates."""
-    states = [_start(target, reference, white, key_bits(rng), num_warmup=num_warmup) for white in reference.whiten(starts)]
+    states = [
+        _start(target, reference, white, key_bits(rng), num_warmup=num_warmup) for white in reference.whiten(starts)
+    ]
 
     def run(num_draws: int, repeats: int) -> Run:
         runs = []
         for start in range(0, num_draws, _BLOCK):
             count = min(_BLOCK, num_draws - start)
-            results = (_advance(target, reference, state, np.array([count, repeats]), num_warmup=num_warmup) for state in states)
+            results = (
+                _advance(target, reference, state, np.array([count, repeats]), num_warmup=num_warmup)
+                for state in states
+            )
             states[:], points, stats = zip(*results)
             names = ("lp", "energy", "step_size", "acceptance_rate", "diverging", "n_steps")
             named = dict(zip(names, np.array(stats)[:, :count].T))
@@ -71,5 +92,11 @@ def run_nuts(
     if num_warmup:
         warmup = run(num_warmup, 1).points
         if num_warmup >= 100:
-            repeats = int(np.clip(np.round(np.log(0.2) / np.log(np.clip(stickiness(warmup[num_warmup // 2 :]), 0.01, 0.99))), 1, _MOST_REPEATS))
+            repeats = int(
+                np.clip(
+                    np.round(np.log(0.2) / np.log(np.clip(stickiness(warmup[num_warmup // 2 :]), 0.01, 0.99))),
+                    1,
+                    _MOST_REPEATS,
+                )
+            )
     return run(num_samples, repeats * thinning)

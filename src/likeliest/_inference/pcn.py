@@ -108,7 +108,11 @@ class PCN(MCMCKernel):
         if posterior.is_abstract:
             return standard(size, 0), angle, np.zeros(size)
         if self._delta is not None or not num_warmup:
-            return standard(size, 0), angle, dispersed_starts(functools.partial(log_densities, posterior.target), 1, size, rng)[0]
+            return (
+                standard(size, 0),
+                angle,
+                dispersed_starts(functools.partial(log_densities, posterior.target), 1, size, rng)[0],
+            )
         modes = find_modes(posterior, rng)
         if len(modes.references) > 1:  # a Gaussian about one mode would hide the others from R-hat
             return standard(size, 0), angle, modes.peak
@@ -116,7 +120,14 @@ class PCN(MCMCKernel):
         chains.warm_up(min(num_warmup, 300))
         return chains.reference, chains.angle, chains.points[0]
 
-    def init(self, rng_key: Array, num_warmup: int, init_params: Any = None, model_args: tuple = (), model_kwargs: dict[str, Any] | None = None) -> PCNState:
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Any = None,
+        model_args: tuple = (),
+        model_kwargs: dict[str, Any] | None = None,
+    ) -> PCNState:
         with jax.core.eval_context():  # the data are concrete even when chains are mapped over
             posterior = self._posterior(model_args, model_kwargs)
             if self._fit is None or posterior.is_abstract or not _same(self._fit[0], posterior):
@@ -131,10 +142,14 @@ class PCN(MCMCKernel):
     def _locate(self, posterior: Posterior, init_params: dict[str, Array], is_single: bool) -> Array:
         missing = [name for name in posterior.shapes if name not in init_params]
         if missing:
-            raise ValueError(f"init_params has no value for {', '.join(map(repr, missing))}. Give one for every latent site.")
+            raise ValueError(
+                f"init_params has no value for {', '.join(map(repr, missing))}. Give one for every latent site."
+            )
 
         def locate(values: dict[str, Array]) -> Array:
-            return posterior.locate(lambda site: biject_to(site["fn"].support)(jnp.asarray(values[site["name"]], float)))
+            return posterior.locate(
+                lambda site: biject_to(site["fn"].support)(jnp.asarray(values[site["name"]], float))
+            )
 
         return locate(init_params) if is_single else jax.vmap(locate)(init_params)
 
@@ -157,7 +172,9 @@ def _same(first: Posterior, second: Posterior) -> bool:
 
 
 @jax.jit
-def _start(target: Any, reference: Reference, rng_key: Array, angle: float, safe_point: Array, given: Array | None) -> PCNState:
+def _start(
+    target: Any, reference: Reference, rng_key: Array, angle: float, safe_point: Array, given: Array | None
+) -> PCNState:
     """A draw from the reference, pulled towards the safe point until its density is finite."""
     rng_key, start_key = jax.random.split(rng_key)
     point = reference.colour(jax.random.normal(_own_key(start_key), safe_point.shape)) if given is None else given
@@ -167,12 +184,16 @@ def _start(target: Any, reference: Reference, rng_key: Array, angle: float, safe
         point = jnp.where(attempt == 0, point, (point + safe_point) / 2)
         return attempt + 1, point, target.log_density(point)
 
-    _, point, value = jax.lax.while_loop(lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS), retreat, (jnp.zeros((), int), point, jnp.nan))
+    _, point, value = jax.lax.while_loop(
+        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS), retreat, (jnp.zeros((), int), point, jnp.nan)
+    )
     zero, count = jnp.zeros(()), jnp.zeros((), int)
     return PCNState(count, point, -value, zero, zero, jnp.zeros((), bool), count, PCNAdaptState(zero + angle), rng_key)
 
 
-def _start_each(target: Any, reference: Reference, rng_keys: Array, angle: float, safe_point: Array, given: Array | None) -> PCNState:
+def _start_each(
+    target: Any, reference: Reference, rng_keys: Array, angle: float, safe_point: Array, given: Array | None
+) -> PCNState:
     return target.map(lambda key, point: _start(target, reference, key, angle, safe_point, point), rng_keys, given)
 
 
@@ -200,5 +221,7 @@ def _step(excess: Any, reference: Reference, num_warmup: int, state: PCNState) -
         state.diverging,
         state.nan_proposals + jnp.isnan(info.log_ratio),
         PCNAdaptState(angle),
-        bits if state.rng_key.dtype == np.uint32 else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(state.rng_key)),
+        bits
+        if state.rng_key.dtype == np.uint32
+        else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(state.rng_key)),
     )

@@ -128,12 +128,21 @@ def bind(model: Callable[..., Any], data: tuple, named_data: dict[str, Any]) -> 
     return functools.partial(model, *map(plain, data), **{name: plain(value) for name, value in named_data.items()})
 
 
-def read_settings(kernel: str, num_warmup: int, num_samples: int, num_chains: int, thinning: int, progress_bar: bool) -> Settings:
+def read_settings(
+    kernel: str, num_warmup: int, num_samples: int, num_chains: int, thinning: int, progress_bar: bool
+) -> Settings:
     """Check the arguments. In the result, ``num_samples`` counts the draws that are kept."""
     check_choice("kernel", kernel, [*_MOST_STEPS, "nuts"])
     thinning = check_count("thinning", thinning)
     kept = check_count("num_samples", num_samples, least=thinning) // thinning
-    return Settings(kernel, check_count("num_warmup", num_warmup, 0), kept, check_count("num_chains", num_chains), thinning, progress_bar)
+    return Settings(
+        kernel,
+        check_count("num_warmup", num_warmup, 0),
+        kept,
+        check_count("num_chains", num_chains),
+        thinning,
+        progress_bar,
+    )
 
 
 def convergence_message(attempt: Attempt) -> str:
@@ -147,7 +156,9 @@ def convergence_message(attempt: Attempt) -> str:
 def best_attempt(posterior: Posterior, settings: Settings, rng: np.random.Generator) -> Attempt:
     """The first run that is good, or else the least bad."""
     attempts = []
-    with tqdm(total=settings.num_warmup + settings.num_samples, delay=1, disable=not settings.progress_bar, leave=False) as bar:
+    with tqdm(
+        total=settings.num_warmup + settings.num_samples, delay=1, disable=not settings.progress_bar, leave=False
+    ) as bar:
         for name, sampled, run, doubts in _runs(posterior, settings, rng, bar):
             diagnosis = diagnose(run.points, run.stats["diverging"])
             attempts.append(Attempt(name, sampled, run, diagnosis._replace(problems=diagnosis.problems + doubts)))
@@ -159,7 +170,9 @@ def best_attempt(posterior: Posterior, settings: Settings, rng: np.random.Genera
     return min(attempts, key=lambda attempt: (len(attempt.diagnosis.problems), -np.nan_to_num(attempt.diagnosis.ess)))
 
 
-def _runs(posterior: Posterior, settings: Settings, rng: np.random.Generator, bar: Any) -> Iterator[tuple[str, Posterior, Run, list[str]]]:
+def _runs(
+    posterior: Posterior, settings: Settings, rng: np.random.Generator, bar: Any
+) -> Iterator[tuple[str, Posterior, Run, list[str]]]:
     """Runs by ever more cautious kernels, each with any doubt that its own draws could not reveal."""
     kernel, num_warmup, num_samples, num_chains, thinning, _ = settings
     if not posterior.has_gradient:
@@ -172,11 +185,18 @@ def _runs(posterior: Posterior, settings: Settings, rng: np.random.Generator, ba
         bar.update(-bar.n)
 
     modes = find_modes(posterior, rng)
-    doubts = [f"the posterior has at least {len(modes.references)} separate modes, and the chains may not visit each in proportion"] * (len(modes.references) > 1)
+    doubts = [
+        f"the posterior has at least {len(modes.references)} separate modes, and the chains may not visit each in proportion"
+    ] * (len(modes.references) > 1)
     if doubts and (settings.kernel == "auto" or kernel == "pcn"):
         modes = find_modes(posterior, rng, effort=4)
         mixture, _ = fit_mixture(posterior, modes, rng)
-        yield "mixture", posterior, cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng), doubts * (not modes.is_complete)
+        yield (
+            "mixture",
+            posterior,
+            cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng),
+            doubts * (not modes.is_complete),
+        )
 
     chains = Chains(posterior, modes.references[0], modes.peak, num_chains, rng, _MOST_STEPS.get(kernel))
     if kernel != "nuts":
@@ -193,19 +213,33 @@ def _runs(posterior: Posterior, settings: Settings, rng: np.random.Generator, ba
 
     begin("nuts")
     size = posterior.target.dimension
-    yield "nuts", posterior, run_nuts(posterior.target, chains.reference, chains.points, num_warmup, num_samples, thinning, rng, bar.update), doubts
+    yield (
+        "nuts",
+        posterior,
+        run_nuts(posterior.target, chains.reference, chains.points, num_warmup, num_samples, thinning, rng, bar.update),
+        doubts,
+    )
     if posterior.hierarchical:  # when the data pin each group down, the model is better left as it was written
         begin("nuts, centred")
         centred = Posterior(posterior.call, posterior.hierarchical)
         starts = dispersed_starts(functools.partial(log_densities, centred.target), num_chains, size, rng)
-        yield "nuts", centred, run_nuts(centred.target, standard(size, 0), starts, num_warmup, num_samples, thinning, rng, bar.update), doubts
+        yield (
+            "nuts",
+            centred,
+            run_nuts(centred.target, standard(size, 0), starts, num_warmup, num_samples, thinning, rng, bar.update),
+            doubts,
+        )
 
 
 @compiled
 def _groups(target: Target, points: jax.Array, *, with_likelihood: bool) -> tuple[dict, dict, dict]:
     found = target.map(target.evaluate, points)
     # The data are the same at every point; one copy is kept, with an axis that lets blocks be joined.
-    return found.values, found.pointwise if with_likelihood else {}, {name: value[:1] for name, value in found.observed.items()}
+    return (
+        found.values,
+        found.pointwise if with_likelihood else {},
+        {name: value[:1] for name, value in found.observed.items()},
+    )
 
 
 def to_datatree(attempt: Attempt, log_likelihood: bool) -> "DataTree":
@@ -214,7 +248,9 @@ def to_datatree(attempt: Attempt, log_likelihood: bool) -> "DataTree":
 
     posterior, (points, stats), (r_hat, ess, problems) = attempt.posterior, attempt.run, attempt.diagnosis
     draws, chains, size = points.shape
-    values, pointwise, observed = in_blocks(_groups, posterior.target, points.reshape(-1, size), 200, with_likelihood=log_likelihood)
+    values, pointwise, observed = in_blocks(
+        _groups, posterior.target, points.reshape(-1, size), 200, with_likelihood=log_likelihood
+    )
 
     def by_chain(group: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {name: value.reshape(draws, chains, *value.shape[1:]).swapaxes(0, 1) for name, value in group.items()}
@@ -226,7 +262,17 @@ def to_datatree(attempt: Attempt, log_likelihood: bool) -> "DataTree":
         "log_likelihood": by_chain(pointwise),
     }
     taken = {*values, *observed, "chain", "draw"}  # xarray does not let a dimension share a variable's name
-    dims = {name: [f"{dim}_dim" if dim in taken else dim for dim in found] for name, found in posterior.dims.items() if found}
+    dims = {
+        name: [f"{dim}_dim" if dim in taken else dim for dim in found]
+        for name, found in posterior.dims.items()
+        if found
+    }
     tree = from_dict({name: group for name, group in groups.items() if group}, dims=dims)
-    tree["posterior"].attrs |= {"inference_library": "likeliest", "kernel": attempt.kernel, "converged": int(not problems), "r_hat": r_hat, "ess": ess}
+    tree["posterior"].attrs |= {
+        "inference_library": "likeliest",
+        "kernel": attempt.kernel,
+        "converged": int(not problems),
+        "r_hat": r_hat,
+        "ess": ess,
+    }
     return tree

@@ -58,7 +58,9 @@ def standard(dimension: int, rank: int | None = None) -> Reference:
     return Reference(np.zeros(dimension), np.ones(dimension), np.eye(rank, dimension), np.ones(rank))
 
 
-def _from_subspace(mean: np.ndarray, scale: np.ndarray, subspace: np.ndarray, variances: np.ndarray, axes: np.ndarray) -> Reference:
+def _from_subspace(
+    mean: np.ndarray, scale: np.ndarray, subspace: np.ndarray, variances: np.ndarray, axes: np.ndarray
+) -> Reference:
     """Keep the directions in which the covariance is furthest from the identity."""
     kept = np.argsort(-np.abs(np.log(variances)))[: rank_for(len(mean))]
     return Reference(mean, scale, axes[:, kept].T @ subspace, np.sqrt(variances[kept]))
@@ -112,11 +114,16 @@ def refine(current: Reference, points: np.ndarray, gradients: np.ndarray, rng: n
         return _match(current, scales[0], points, gradients, rng)
     # In a high dimension each fitted number adds noise, so a new fit must prove itself on draws that it has not seen.
     held = len(points) // 4
-    fits = [current, *(_match(current, scale, points[held:], gradients[held:], rng) for scale in (current.scale, *scales))]
+    fits = [
+        current,
+        *(_match(current, scale, points[held:], gradients[held:], rng) for scale in (current.scale, *scales)),
+    ]
     return min(fits, key=lambda fit: np.square(fit.whiten(points[:held]) + fit.pull_back(gradients[:held])).sum())
 
 
-def _match(current: Reference, scale: np.ndarray, points: np.ndarray, gradients: np.ndarray, rng: np.random.Generator) -> Reference:
+def _match(
+    current: Reference, scale: np.ndarray, points: np.ndarray, gradients: np.ndarray, rng: np.random.Generator
+) -> Reference:
     """The covariance C with C cov(gradient) C = cov(point), which minimises Fisher's divergence."""
     x, g = (points - points.mean(0)) / scale, (gradients - gradients.mean(0)) * scale
     if len(scale) <= DENSE_UP_TO:

@@ -90,7 +90,9 @@ def _bijection(site: Site) -> Any:
     try:
         return biject_to(safe.true_support(fn))
     except NotImplementedError:
-        raise ValueError(f"The latent site {name!r} has a support that NumPyro cannot map to the real line. Reparameterise it.") from None
+        raise ValueError(
+            f"The latent site {name!r} has a support that NumPyro cannot map to the real line. Reparameterise it."
+        ) from None
 
 
 class Posterior:
@@ -107,7 +109,9 @@ class Posterior:
         self.improper: list[str] = []
         jax.eval_shape(lambda: self._survey())
         if not self.shapes:
-            raise ValueError("The model has no parameters to sample: every site is observed. Give it a site with a prior.")
+            raise ValueError(
+                "The model has no parameters to sample: every site is observed. Give it a site with a prior."
+            )
         dimension = sum(map(math.prod, self.shapes.values()))
         evaluate = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
         self.target = Target(evaluate, dimension, evaluate.calls_python)
@@ -128,7 +132,7 @@ class Posterior:
     def has_gradient(self) -> bool:
         try:
             jax.eval_shape(_gradient, self.target, np.zeros(self.target.dimension))
-        except (ValueError, TypeError, NotImplementedError):
+        except (ValueError, NotImplementedError):  # a callback, or a loop of unknown length
             return False
         return True
 
@@ -157,7 +161,9 @@ class Posterior:
 
     def _evaluate(self, point: Array) -> Evaluation:
         ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-        pieces = {name: piece.reshape(shape) for (name, shape), piece in zip(self.shapes.items(), jnp.split(point, ends))}
+        pieces = {
+            name: piece.reshape(shape) for (name, shape), piece in zip(self.shapes.items(), jnp.split(point, ends))
+        }
         priors, shapers = [], {}
 
         def fill(site: Site) -> Array:
@@ -167,7 +173,9 @@ class Posterior:
                 shapers[site["name"]] = jnp.sum(transform.loc) + jnp.sum(transform.root)
                 return transform.forward(piece)
             value = transform(piece)
-            priors.append(site_log_density(site | {"value": value}).sum() + transform.log_abs_det_jacobian(piece, value).sum())
+            priors.append(
+                site_log_density(site | {"value": value}).sum() + transform.log_abs_det_jacobian(piece, value).sum()
+            )
             return value
 
         sites = run_model(self.call, fill)
@@ -177,7 +185,11 @@ class Posterior:
         return Evaluation(
             functools.reduce(jnp.add, priors),
             functools.reduce(jnp.add, (term.sum() for term in terms.values()), jnp.zeros(())),
-            {name: jnp.asarray(s["value"]) for name, s in sites.items() if s.get("is_latent") or s["type"] == "deterministic"},
+            {
+                name: jnp.asarray(s["value"])
+                for name, s in sites.items()
+                if s.get("is_latent") or s["type"] == "deterministic"
+            },
             {name: jnp.asarray(given[name]["value"]) for name in data},
             {name: terms[name] for name in data},
             shapers,
@@ -207,7 +219,10 @@ def _gradient(target: Target, point: Array) -> Array:
 
 def in_blocks(function: Callable[..., Any], target: Target, points: np.ndarray, size: int, **static: Any) -> Any:
     """``function(target, block)`` on blocks of exactly ``size`` points, joined again."""
-    blocks = [function(target, pad_rows(points[start : start + size], size), **static) for start in range(0, len(points), size)]
+    blocks = [
+        function(target, pad_rows(points[start : start + size], size), **static)
+        for start in range(0, len(points), size)
+    ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *blocks)
 
 

@@ -29,7 +29,9 @@ def _ends(target: Target, start: Reference | None, point: Array) -> tuple[Array,
 
 
 @kernel
-def _move(target: Target, start: Reference | None, reference: Reference, points: Array, bits: Array, settings: Array) -> tuple[Array, Array, Array]:
+def _move(
+    target: Target, start: Reference | None, reference: Reference, points: Array, bits: Array, settings: Array
+) -> tuple[Array, Array, Array]:
     """A few pCN moves of each particle. Returns the particles, their gains, and the mean acceptance."""
     temperature, angle, num_moves = settings
 
@@ -45,7 +47,9 @@ def _move(target: Target, start: Reference | None, reference: Reference, points:
             return state, carry[1] + info.accept_prob / _MOVES
 
         white = reference.whiten(point)
-        state, accepted = jax.lax.fori_loop(0, num_moves.astype(int), step, (State(white, excess(white)), jnp.zeros(())))
+        state, accepted = jax.lax.fori_loop(
+            0, num_moves.astype(int), step, (State(white, excess(white)), jnp.zeros(()))
+        )
         point = reference.colour(state.position)
         return point, _ends(target, start, point)[1], accepted
 
@@ -96,13 +100,17 @@ def temper(posterior: Posterior, start: Reference | None, size: int, rng: np.ran
     move(0)
     for _ in range(_MOST_STAGES):
         if not np.isfinite(gains).any(1).all():
-            raise ValueError("The likelihood is zero or NaN almost everywhere under the prior, so the evidence cannot be found. Tighten the priors.")
+            raise ValueError(
+                "The likelihood is zero or NaN almost everywhere under the prior, so the evidence cannot be found. Tighten the priors."
+            )
         increment = next_increment(gains.ravel(), 1 - temperature)
         log_weights = increment * gains
         log_evidence += logsumexp(log_weights, axis=1) - np.log(size)
         if increment == 1 - temperature:
             shares = np.exp(log_evidence - log_evidence.max())
-            return float(log_evidence.max() + np.log(shares.mean())), float(shares.std(ddof=1) / shares.mean() / np.sqrt(_ISLANDS))
+            return float(log_evidence.max() + np.log(shares.mean())), float(
+                shares.std(ddof=1) / shares.mean() / np.sqrt(_ISLANDS)
+            )
         temperature += increment
         for island, weights in zip(points, np.exp(log_weights - log_weights.max(1, keepdims=True)).cumsum(1)):
             island[:] = island[np.searchsorted(weights, weights[-1] * (np.arange(size) + rng.random()) / size)]

@@ -38,9 +38,13 @@ def _rotate(position: Array, velocity: Array, angle: Array) -> tuple[Array, Arra
 
 
 def _accept(key: Array, state: State, proposal: State, log_ratio: Array) -> tuple[State, Info]:
-    accept_prob = jnp.where(jnp.isnan(log_ratio) | (proposal.excess == jnp.inf), 0.0, jnp.exp(jnp.minimum(log_ratio, 0)))
+    accept_prob = jnp.where(
+        jnp.isnan(log_ratio) | (proposal.excess == jnp.inf), 0.0, jnp.exp(jnp.minimum(log_ratio, 0))
+    )
     is_accepted = open_uniform(key, ()) < accept_prob
-    return jax.tree.map(lambda new, old: jnp.where(is_accepted, new, old), proposal, state), Info(accept_prob, log_ratio)
+    return jax.tree.map(lambda new, old: jnp.where(is_accepted, new, old), proposal, state), Info(
+        accept_prob, log_ratio
+    )
 
 
 def pcn_step(rng_key: Array, state: State, excess: Excess, angle: Array) -> tuple[State, Info]:
@@ -51,7 +55,9 @@ def pcn_step(rng_key: Array, state: State, excess: Excess, angle: Array) -> tupl
     return _accept(accept_key, state, proposal, proposal.excess - state.excess)
 
 
-def hamiltonian_step(rng_key: Array, state: State, excess: Excess, angle: Array, num_steps: Array) -> tuple[State, Info]:
+def hamiltonian_step(
+    rng_key: Array, state: State, excess: Excess, angle: Array, num_steps: Array
+) -> tuple[State, Info]:
     """Hamiltonian Monte Carlo that solves the Gaussian part exactly (Beskos and others, 2011).
 
     One step is the Langevin form of pCN.

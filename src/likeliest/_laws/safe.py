@@ -125,7 +125,9 @@ def is_discrete(distribution: dist.Distribution) -> bool:
 def true_support(distribution: dist.Distribution) -> constraints.Constraint:
     """The support, also of a shifted or rescaled law, for which NumPyro declares the whole line."""
     core = unwrap(distribution)
-    if type(core) is dist.TransformedDistribution and all(type(step) is transforms.AffineTransform for step in core.transforms):
+    if type(core) is dist.TransformedDistribution and all(
+        type(step) is transforms.AffineTransform for step in core.transforms
+    ):
         low, high = bounds(true_support(core.base_dist))
         are_finite = [not (isinstance(end, float) and np.isinf(end)) for end in (low, high)]
         ends = [functools.reduce(lambda value, step: step(value), core.transforms, end) for end in (low, high)]
@@ -173,6 +175,11 @@ def _widen(value: Any) -> Any:
 def _with_safe_parts(distribution: dist.Distribution) -> Any:
     safe = copy.copy(distribution)
     vars(safe).update({name: _safe_part(value) for name, value in vars(safe).items()}, _validate_args=False)
+    for name, constraint in safe.arg_constraints.items():
+        value = vars(safe).get(name)
+        is_integer = type(value) is int or (hasattr(value, "dtype") and value.dtype.kind == "i")
+        if is_integer and not constraints.is_dependent(constraint) and not constraint.is_discrete:
+            setattr(safe, name, value * 1.0)  # JAX cannot differentiate xlogy with an integer argument
     return safe
 
 
