@@ -1,8 +1,9 @@
 """Study sizes from the risk."""
 
 import functools
+import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -150,11 +151,11 @@ def _simulated_crossing(excess: Callable[[int], float]) -> int:
             share = np.clip(excess(misses) / (excess(misses) - excess(meets)), 0.1, 0.9)
             following = int(np.ceil(misses * (meets / misses) ** share))
             if meets <= max(1.03 * misses, misses + 1):
-                return meets
+                return int(meets)
         else:
             following = int(np.ceil(size * np.exp(np.clip(2 * gap, -2, 4)))) - (gap < 0 and size < 8)
         tried.append(max(following, 1))
-    return tried[-1]
+    return int(tried[-1])
 
 
 def allocate(hypothesis: Any, candidates: Any, total: int, indifference: float = 0.0, seed: Seed = 0) -> pd.Series:
@@ -176,7 +177,7 @@ def allocate(hypothesis: Any, candidates: Any, total: int, indifference: float =
     -----
     The search starts from the allocation that is best if the mean scores are normal, which for large totals
     is the large-deviation allocation of Glynn and Juneja for that case, and improves it on the true risk.
-    It is a local search.
+    With discrete scores it also tries lopsided splits, which ties can favour. It is a local search.
 
     Examples
     --------
@@ -206,6 +207,9 @@ def allocate(hypothesis: Any, candidates: Any, total: int, indifference: float =
     if at(*best.tolist()).log_high > -np.inf:
         if not problem.has_priors and np.isfinite(problem.variances).all() and problem.variances.any():
             improve(_whole_sizes(_normal_shares(problem, total), total))
+        if not problem.has_priors and not problem.fisher and any(law.is_discrete for law in problem.laws):
+            for shares in _lopsided_shares(problem.is_best, total):
+                improve(_whole_sizes(shares, total))
         step, trials = 1.0, 0
         while step * total > 1 and step > (0.3 if problem.has_priors else 0.004) and trials < _MOST_TRIALS:
             moved = False
@@ -223,6 +227,14 @@ def allocate(hypothesis: Any, candidates: Any, total: int, indifference: float =
                         break
             step = step if moved else step / 2
     return pd.Series(best, index=pd.Index(problem.labels), name="n")
+
+
+def _lopsided_shares(is_best: np.ndarray, total: int) -> Iterator[np.ndarray]:
+    """Corners and a coarse grid of splits. Ties between discrete scores can favour these over any smooth optimum."""
+    groups = [is_best, *np.eye(len(is_best), dtype=bool)[: _MOST_TRIALS // 20 if len(is_best) > 2 else 0]]
+    for group, ratio in itertools.product(groups, [total, total / 2, total / 4, 16, 4, 2]):
+        yield np.where(group, ratio, 1.0)
+        yield np.where(group, 1.0, ratio)
 
 
 def _whole_sizes(shares: np.ndarray, total: int) -> np.ndarray:
@@ -275,6 +287,8 @@ def plot_risk(
         n = np.linspace(1, last, 6 if problem.has_priors else 30).round()
     sizes = np.unique([check_count("n", size) for size in np.atleast_1d(n)])
     true = np.exp([_risk_by_size(problem)(int(size)) for size in sizes])
+    if not true.any():
+        raise ValueError("The risk is 0 at every one of these sizes, so it has no logarithm to plot.")
     try:
         paper = np.exp([find_risk(problem, problem.read_sizes(size), "asymptotic")[0].log_value for size in sizes])
     except ValueError:  # the paper's conditions fail

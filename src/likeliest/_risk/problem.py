@@ -23,6 +23,7 @@ LARGEST_SIZE = 10**10
 _FIRST_POOL, _MOST_POOLED_NUMBERS, _LARGEST_POOL = 2**17, 2**28, 2**23
 _POOL_FOR_TIES = 2**21
 _FINEST = 16
+_ROUGH = 1e-5
 _TIED_WITHIN = 4.5  # standard errors
 
 
@@ -140,7 +141,7 @@ class Problem:
 
     @property
     def doubt(self) -> float:
-        """How far behind a candidate counted among the best may be, because of simulation; usually 0."""
+        """How far behind a candidate counted among the best may be, because its score is uncertain; usually 0."""
         return self._ranking[1]
 
     @cached_property
@@ -159,5 +160,8 @@ class Problem:
             slack[index] += 4 * (abs(own[0] - own[1]) + abs(best[0] - best[1]))
             noise[index] = jackknife_error(own - best if len(own) == len(best) else max(own, best, key=len))
         behind = scores[top] - scores - self.indifference
-        unsure = (np.abs(behind) <= _TIED_WITHIN * noise) & (noise > slack)
-        return (behind <= slack) | unsure, float(_TIED_WITHIN * noise[unsure].max(initial=0))
+        # A tie by quadrature is taken as exact unless the quadrature itself is rough.
+        is_rough = (slack > _ROUGH * max(abs(scores[top]), 1)) & (np.arange(len(scores)) != top)
+        margin = np.where(noise > slack, _TIED_WITHIN * noise, slack)
+        unsure = (np.abs(behind) <= margin) & ((noise > slack) | is_rough)
+        return (behind <= slack) | unsure, float(margin[unsure].max(initial=0))

@@ -86,7 +86,7 @@ def risk(
     notes = []
     if problem.has_priors:
         scores, errors = BayesSimulation(problem).prior_average
-        is_best = scores.max() - scores <= problem.indifference + 3 * np.hypot(errors, errors[scores.argmax()])
+        is_best = scores >= scores.max() - problem.indifference - 3 * np.hypot(errors, errors[scores.argmax()])
         notes.append(
             f"This is a Bayes risk. The expected scores are prior averages, "
             f"with standard errors up to {errors.max():.2g}."
@@ -95,7 +95,13 @@ def risk(
         is_best, scores = problem.is_best, problem.expected_scores
         if problem.doubt:
             notes.append(
-                f"The expected scores are simulated; those within {problem.doubt:.2g} of each other count as tied."
+                f"The expected scores are uncertain; those within {problem.doubt:.2g} of each other count as tied. "
+                "The interval assumes that they are."
+            )
+        if not problem.fisher and (missing := max(law.missing for law in problem.laws)):
+            notes.append(
+                f"A probability of {missing:.2g} was not found under one candidate, perhaps in a distant narrow mode. "
+                "The expected scores leave it out."
             )
     if problem.has_pilots:
         notes.append("The result is conditional on the pilot samples: their own sampling error is not in the interval.")
@@ -108,6 +114,7 @@ def risk(
         notes.append("This normal approximation has no error bound.")
     elif not meets_rtol:
         limit = "max_draws ran out" if method == "simulate" else "the laws of the scores cannot be resolved further"
+        limit += ", or the best candidates depend on events too rare to simulate" * problem.has_priors
         notes.append(f"The interval is wider than rtol={rtol:g} asks for, because {limit}.")
     value, low, high = np.exp(chance).tolist()
     best = [label for label, chosen in zip(problem.labels, is_best) if chosen]

@@ -1,6 +1,7 @@
 """The risk by running the rule on simulated samples."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
@@ -19,10 +20,19 @@ _FIRST_REPLICATES = 1000
 _DRAWS_IN_A_BATCH = 2**21
 
 
+class Tally(NamedTuple):
+    """What a batch of replicates showed."""
+
+    errors: int
+    draws: int
+    unsettled: int = 0
+    """Replicates whose verdict may be wrong either way."""
+
+
 def count_errors(
-    run: Callable[[int], tuple[int, int]], cost: int, rtol: float, max_draws: float, progress_bar: bool
+    run: Callable[[int], Tally], cost: int, rtol: float, max_draws: float, progress_bar: bool
 ) -> tuple[Chance, int]:
-    """Repeat ``run(replicates) -> (errors, draws used)`` until ``rtol`` is met or ``max_draws`` are spent.
+    """Repeat ``run(replicates)`` until ``rtol`` is met or ``max_draws`` are spent.
 
     ``cost`` is about the number of draws for one replicate. Also returns the number of replicates.
     """
@@ -30,7 +40,7 @@ def count_errors(
         raise ValueError(
             f"One replicate needs {cost:,} draws, but max_draws is {max_draws:,.0f}. Raise it, or use smaller sizes."
         )
-    errors = replicates = spent = 0
+    errors = replicates = spent = unsettled = 0
     with tqdm(
         total=1.0, delay=2, disable=not progress_bar, leave=False, bar_format="simulating {l_bar}{bar}| {elapsed}"
     ) as bar:
@@ -38,11 +48,14 @@ def count_errors(
             needed = (2.1 / rtol) ** 2 * (1 - errors / (replicates + 1)) * replicates / (errors + 1)
             wanted = max(min(needed - replicates, 4 * replicates), _FIRST_REPLICATES)
             batch = int(max(min(wanted, _DRAWS_IN_A_BATCH // cost, (max_draws - spent) // cost), 1))
-            new_errors, draws = run(batch)
-            errors, replicates, spent = errors + new_errors, replicates + batch, spent + draws
+            tally = run(batch)
+            errors, replicates, spent = errors + tally.errors, replicates + batch, spent + tally.draws
+            unsettled += tally.unsettled
             chance = _clopper_pearson(errors, replicates)
             if (errors and chance.is_within(rtol)) or spent + cost > max_draws:
-                return chance, replicates
+                low = _clopper_pearson(max(errors - unsettled, 0), replicates).log_low
+                high = _clopper_pearson(min(errors + unsettled, replicates), replicates).log_high
+                return Chance(chance.log_value, low, high), replicates
             bar.update(min(max(spent / max_draws, replicates / (needed + replicates * (errors < 9) + 1)), 1) - bar.n)
 
 
@@ -107,8 +120,8 @@ def simulated_risk(
     rng, is_best = np.random.default_rng(problem.entropy), problem.is_best
     streams = [ScoreStream(problem, index, child) for index, child in enumerate(rng.spawn(len(sizes)))]
 
-    def run(replicates: int) -> tuple[int, int]:
+    def run(replicates: int) -> Tally:
         means = np.array([stream.means(replicates, int(size)) for stream, size in zip(streams, sizes)])
-        return int((~is_best[pick(means)]).sum()), replicates * int(sizes.sum())
+        return Tally(int((~is_best[pick(means)]).sum()), replicates * int(sizes.sum()))
 
     return count_errors(run, int(sizes.sum()), rtol, max_draws, progress_bar)

@@ -32,6 +32,8 @@ class Atoms:
     is_discrete: bool
     finite_moments: int = 2
     """How many of the mean and variance exist."""
+    missing: float = 0.0
+    """The probability that was not found, and whose scores are therefore unknown."""
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -43,6 +45,14 @@ class Atoms:
         if self.finite_moments < 2 or self.impossible:
             return np.inf
         return float(np.square(np.sqrt(self.weights[0]) * (self.values - self.means[0])).sum())
+
+    @property
+    def jump(self) -> float:
+        """The size of the deviations that make up the variance, which is far above its root if they are rare."""
+        if not 0 < self.variance < np.inf:
+            return self.variance
+        offsets = (self.values - self.means[0]).clip(-1e60, 1e60)
+        return float(np.sqrt(self.weights[0] @ offsets**4 / self.variance))
 
     @cached_property
     def spacing(self) -> float:
@@ -68,11 +78,8 @@ class Atoms:
         return 0.0
 
 
-def collect(scores: np.ndarray, weights: np.ndarray, is_discrete: bool, far: np.ndarray | None = None) -> Atoms:
-    """Sort weighted scores and merge the equal ones.
-
-    ``far`` marks the outermost points. A moment that still gathers much of its value there is infinite.
-    """
+def collect(scores: np.ndarray, weights: np.ndarray, is_discrete: bool) -> Atoms:
+    """Sort weighted scores and merge the equal ones."""
     if np.isnan(scores[weights[0] > 1e-12]).any():
         raise ValueError("The hypothesis's density is undefined (NaN) at values that a candidate takes. Check both.")
     weights = weights / weights.sum(1, keepdims=True)
@@ -88,19 +95,11 @@ def collect(scores: np.ndarray, weights: np.ndarray, is_discrete: bool, far: np.
     values, weights = scores[kept], weights[:, kept]
     if not len(values):
         return Atoms(values, weights, 1.0, True)
-    moments = 2
-    if far is not None and far[kept].any():
-        with np.errstate(divide="ignore"):
-            log_size = np.log(np.abs(values - values[weights[0].argmax()]))
-            for power in (2, 1):
-                terms = np.log(weights[0]) + power * log_size
-                if np.logaddexp.reduce(terms[far[kept]]) > np.logaddexp.reduce(terms) + np.log(0.1):
-                    moments = power - 1
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > rounding(values) / 8)
     is_discrete = is_discrete or len(starts) <= _FEW_VALUES
     if not is_discrete:  # near a pole of the density, values that close hold real mass over a real range
         starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > 0)
-    return Atoms(values[starts], np.add.reduceat(weights, starts, axis=1), impossible, is_discrete, moments)
+    return Atoms(values[starts], np.add.reduceat(weights, starts, axis=1), impossible, is_discrete)
 
 
 def collision_chance(chances: np.ndarray, count: float) -> float:
@@ -128,6 +127,11 @@ class ScoreLaw:
     def variance(self) -> float:
         """The paper's G - H^2."""
         return sum(count * atoms.variance for atoms, count in self.parts)
+
+    @property
+    def missing(self) -> float:
+        """The probability that quadrature did not find."""
+        return sum(count * atoms.missing for atoms, count in self.parts)
 
     @property
     def is_discrete(self) -> bool:

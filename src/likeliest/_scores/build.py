@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
+import numpyro.distributions as dist
 
 from likeliest._laws.distribution import read_distribution
 from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
 from likeliest._laws.protocol import CannotSimulate, Law
+from likeliest._laws.safe import unwrap
 from likeliest._scores.atoms import Atoms, ScoreLaw, collect
 from likeliest._scores.coordinates import split
 from likeliest._scores.pool import pooled_atoms
@@ -45,16 +48,38 @@ def _some_draws(law: Law) -> np.ndarray:
     return np.asarray(draws).ravel()
 
 
-def _log_density(law: Law, x: np.ndarray) -> np.ndarray:
+def scalar_log_density(law: Law, x: np.ndarray) -> np.ndarray:
+    """The log density of a law of one number."""
     ((name, shape),) = law.columns.items()
     return score_rows(law.log_density, {name: x.reshape(len(x), *shape)})
 
 
 def _scalar(hypothesis: Law, candidate: Law, draws: np.ndarray, landmarks: np.ndarray, fineness: int) -> Atoms | None:
-    score, log_density = functools.partial(_log_density, hypothesis), functools.partial(_log_density, candidate)
+    score, log_density = (
+        functools.partial(scalar_log_density, hypothesis),
+        functools.partial(scalar_log_density, candidate),
+    )
     if not len(draws):  # a law without a sampler is looked for where the others lie
         draws = np.unique(landmarks)
-    return scalar_atoms(score, log_density, draws, landmarks, fineness)
+    return scalar_atoms(score, log_density, draws, landmarks, _component_draws(candidate.distribution), fineness)
+
+
+def _component_draws(distribution: dist.Distribution | None) -> np.ndarray:
+    """Draws from each part of a mixture, since its own draws miss the rare ones."""
+    core = unwrap(distribution, masks=False)
+    if isinstance(core, dist.MixtureSameFamily):
+        parts = [core.component_distribution]
+    elif isinstance(core, dist.MixtureGeneral):
+        parts = core.component_distributions
+    else:
+        return np.empty(0)
+    found = []
+    for part in parts:
+        draws = _some_draws(read_distribution(part)).reshape(-1, math.prod(part.shape()))
+        found += [np.sort(draws, axis=0)[::16].ravel(), _component_draws(part)]
+        if len(draws):  # cells must close in on a narrow part from both sides
+            found.append((draws.mean(0) + np.outer([-16, -4, -2, -1, 1, 2, 4, 16], np.ptp(draws, axis=0))).ravel())
+    return np.concatenate(found)
 
 
 def _by_coordinates(hypothesis: Law, candidate: Law, fineness: int) -> ScoreLaw | None:

@@ -87,8 +87,8 @@ def chance_of_upset(
     )
 
 
-def _first_guess(tails: Sequence[Tail]) -> float:
-    """Where the best and its closest rival would meet if their means were normal."""
+def _first_guess(tails: Sequence[Tail]) -> tuple[float, float]:
+    """Where the best and its closest rival would meet if their means were normal, and the scale of their gap."""
     centres, spreads = np.zeros((2, len(tails)))
     for index, tail in enumerate(tails):
         for atoms, copies in tail.law.parts:
@@ -105,7 +105,7 @@ def _first_guess(tails: Sequence[Tail]) -> float:
     is_best = np.array([tail.side < 0 for tail in tails])
     best = np.where(is_best, centres, -np.inf).argmax()
     rival = np.where(is_best, np.inf, (centres[best] - centres) / np.sqrt(spreads + spreads[best])).argmin()
-    return np.average(centres[[best, rival]], weights=spreads[[rival, best]])
+    return np.average(centres[[best, rival]], weights=spreads[[rival, best]]), np.sqrt(spreads[[best, rival]].sum())
 
 
 def _grid(tails: Sequence[Tail]) -> np.ndarray:
@@ -113,14 +113,19 @@ def _grid(tails: Sequence[Tail]) -> np.ndarray:
     stride = max(sum((~tail.is_flat).sum() for tail in tails) // _MOST_SMOOTH_POINTS, 1)
     knots = (tail.knots() for tail in tails)
     grid = np.sort(np.concatenate([at[needed | (np.arange(len(at)) % stride == 0)] for at, needed in knots]))
-    kept = grid[np.diff(grid, prepend=-np.inf) > rounding(grid)]
-    return np.append(kept, grid[-1]) if grid[-1] - kept[-1] > 2 * rounding(grid[-1]) else kept
+    is_kept = np.diff(grid, prepend=-np.inf) > rounding(grid)
+    # A long run of points, each within rounding of the last, is thinned but not dropped.
+    along = (grid - grid[is_kept][is_kept.cumsum() - 1]) // (3 * rounding(grid))
+    kept = grid[is_kept | (np.diff(along, prepend=0) > 0)]
+    kept = kept[np.diff(kept, prepend=-np.inf) > rounding(kept)]
+    # Much of the mass may lie within rounding of the highest score, so the grid ends exactly there.
+    return np.append(kept[kept < grid[-1] - 2 * rounding(grid[-1])], grid[-1])
 
 
 def _settle(tails: Sequence[Tail]) -> Chance:
     """Fill the tables in wherever their gaps could change the answer most, until they cannot."""
     is_best = np.array([tail.side < 0 for tail in tails])
-    guess = _first_guess(tails)
+    guess, scale = _first_guess(tails)
     for tail in tails:
         tail.fill(guess)
     for _ in range(_MOST_ROUNDS):
@@ -150,7 +155,9 @@ def _settle(tails: Sequence[Tail]) -> Chance:
         matters = (most[:, cell] > least[:, cell]) & (is_best | (most[:, cell] > above[0][cell] - 12))
         if not any([tail.fill(target) for tail, chosen in zip(tails, matters) if chosen]):  # noqa: C419 (fill them all)
             break
-    return _with_interval(log_values, log_slack, tails)
+    # Smooth means count as tied when within rounding of each other, which the grid follows only roughly.
+    is_smooth = not all(tail.law.is_discrete for tail in tails) and scale > 2e-15
+    return _with_interval(log_values, log_slack, tails, blur=rounding(guess) / scale * is_smooth)
 
 
 def _align(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -189,7 +196,7 @@ def _relative_growth(x: np.ndarray) -> np.ndarray:
     return np.expm1(x) / x
 
 
-def _with_interval(log_values: np.ndarray, log_slack: float, tails: Sequence[Tail]) -> Chance:
+def _with_interval(log_values: np.ndarray, log_slack: float, tails: Sequence[Tail], blur: float) -> Chance:
     log_values = np.where(log_values < NEVER / 2, -np.inf, np.minimum(log_values, 0))
     log_slack = -np.inf if log_slack < NEVER / 2 else log_slack
     value, error = log_values[0], 0.0
@@ -197,9 +204,10 @@ def _with_interval(log_values: np.ndarray, log_slack: float, tails: Sequence[Tai
         versions = np.maximum(log_values, value - 50)
         error = _GAP_TOLERANCE + 2 * abs(versions[min(1, len(versions) - 1)] - value) + max(t.lumpiness for t in tails)
         error += _SMOOTHING_ERROR * any(not tail.is_flat.all() for tail in tails)
+        error += 2 * blur * np.sqrt(1 - 2 * value)
         if len(versions) > 2:
             error += 1.1 * stdtrit(len(versions) - 3, 0.975) * jackknife_error(versions)
-    unseen = sum(tail.lost for tail in tails)
+    unseen = sum(tail.lost + tail.size * tail.law.missing for tail in tails)
     for tail in tails:
         if tail.law.draws and (value == -np.inf or error > 3):  # the answer hangs on draws that the pool lacks
             unseen += 3 * tail.size / tail.law.draws

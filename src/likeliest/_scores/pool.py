@@ -5,6 +5,7 @@ by its whole orbit under stretching about a centre, weighted by the candidate's 
 conditional Monte Carlo: it leaves the expectation alone and reaches far into the tails.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping
 
@@ -14,13 +15,14 @@ from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_ro
 from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import rounding
-from likeliest._scores.atoms import Atoms, collect
+from likeliest._scores.atoms import LEAST_LOG_WEIGHT, Atoms, collect
 
 BATCHES = 16
 _TAIL_DRAWS = 512
-_ORBIT_STEPS = 96
+_ORBIT_STEPS, _FAR_STEPS = 96, 8
 _OUTLINE_DRAWS = 4096
 _KNOT_SPACING = 0.005
+_OUTWARD = np.outer([1, -1], [1.1, 1.3, 1.6, 2, 3, 5, 8, 16]).ravel()
 
 
 def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int, ...]) -> Atoms:
@@ -43,9 +45,9 @@ def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int
         extreme, kept_scores = np.append(extreme, start + new)[order], both[order]
         kept = {name: np.concatenate([kept[name], rows[name][new]])[order] for name in rows}
     values = np.concatenate(scores)
-    weights, batch, far = np.ones(len(values)), np.resize(np.arange(BATCHES), len(values)), np.zeros(len(values), bool)
+    weights, batch = np.ones(len(values)), np.resize(np.arange(BATCHES), len(values))
 
-    points, bulk = _flatten(kept), _flatten(first)
+    points, bulk, can_leave, moments = _flatten(kept), _flatten(first), False, 2
     is_continuous = all(len(np.unique(column)) == len(column) for column in bulk.T)
     if is_continuous and np.isfinite(kept_scores).all():
         dimension = np.linalg.matrix_rank(
@@ -53,14 +55,46 @@ def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int
         )
         low, high = slice(0, tail), slice(tail, None)
         middle = bulk[np.argsort(values[: len(bulk)])[len(bulk) // 8 :]].mean(0)
+        can_leave = _can_leave(hypothesis, candidate, points, middle)
         summit = _summit(hypothesis, points[high].mean(0))
         for side, centre, sign in ((low, middle, -1), (high, summit, 1)):
             bound = (sign * kept_scores[side]).min()
-            orbit = _orbits(hypothesis, candidate, points[side], centre, dimension, sign, bound)
+            orbit, shares = _orbits(hypothesis, candidate, points[side], centre, dimension, sign, bound)
+            if sign < 0:
+                orbit, moments = _extrapolate(orbit, shares)
             weights[extreme[side]] = 0
-            values, weights, far = (np.append(old, new) for old, new in zip((values, weights, far), orbit))
+            values, weights = np.append(values, orbit), np.append(weights, shares)
             batch = np.append(batch, np.tile(batch[extreme[side]], _ORBIT_STEPS))
-    return _compress(values, weights, batch, far)
+    atoms = _compress(values, weights, batch)
+    impossible = max(atoms.impossible, can_leave * np.exp(LEAST_LOG_WEIGHT))
+    return dataclasses.replace(atoms, impossible=impossible, finite_moments=moments)
+
+
+def _extrapolate(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, int]:
+    """The scores of outward orbits, with the rest of the mean put into the last steps, and how many moments exist."""
+    sizes = np.abs(np.nan_to_num(scores, posinf=0, neginf=0)).clip(max=1e150)
+    ratios = []
+    for power in (1, 2):
+        # Under a power law, a moment's terms form a geometric series along the orbit.
+        terms = (weights * sizes**power).sum(1)
+        inner, outer = terms[-2 * _FAR_STEPS :].reshape(2, -1).sum(1)
+        ratios.append(outer / max(inner, 1e-300) if outer > 1e-6 * terms.sum() else 0.0)
+    moments = 0 if ratios[0] > 0.999 else 1 if ratios[1] > 0.999 else 2
+    scores = scores.copy()
+    scores[-_FAR_STEPS:] /= 1 - ratios[0] if moments else 1
+    return scores, moments
+
+
+def _can_leave(hypothesis: Law, candidate: Law, points: np.ndarray, centre: np.ndarray) -> bool:
+    """Whether the candidate has density outside the hypothesis's support, on lines from the centre through points."""
+    stretched = centre + _OUTWARD[:, None, None] * (points[::2] - centre)
+    rows = _unflatten(stretched.reshape(-1, points.shape[1]), candidate.columns)
+    outside = score_rows(hypothesis.log_density, rows) == -np.inf
+    if not outside.any():
+        return False
+    log_density = score_rows(candidate.log_density, rows)
+    typical = np.median(score_rows(candidate.log_density, _unflatten(points, candidate.columns)))
+    return bool((log_density[outside] > typical + LEAST_LOG_WEIGHT).any())
 
 
 def _flatten(rows: Rows) -> np.ndarray:
@@ -90,8 +124,8 @@ def _summit(hypothesis: Law, guess: np.ndarray) -> np.ndarray:
 
 def _orbits(
     hypothesis: Law, candidate: Law, points: np.ndarray, centre: np.ndarray, dimension: int, sign: int, bound: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Scores, weights and outermost marks of the stretched points whose signed score is at least ``bound``."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and weights (steps by points) of the stretched points whose signed score is at least ``bound``."""
     # Low scores lie outward and high ones inward; a quarter of the steps go the other way, to complete the orbit.
     steps = np.arange(_ORBIT_STEPS) - _ORBIT_STEPS // 4
     log_stretch = -sign * 0.125 * steps
@@ -102,19 +136,18 @@ def _orbits(
     counted = ((sign * scores >= bound) | (steps == 0)[:, None]) & np.isfinite(log_weights)
     log_weights = np.where(counted, log_weights, np.where(steps == 0, -1e300, -np.inf)[:, None])
     weights = np.exp(log_weights - log_weights.max(0))
-    far = (steps > 0.7 * steps[-1]) & (sign < 0)
-    return scores.ravel(), (weights / weights.sum(0)).ravel(), far.repeat(len(points))
+    return scores, weights / weights.sum(0)
 
 
-def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray, far: np.ndarray) -> Atoms:
+def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray) -> Atoms:
     """Share each point between its two neighbours among a few thousand knots, which keeps the mean."""
-    # The tails and a thinned body are enough to judge which moments exist, and to raise on a bad score.
+    # The tails and a thinned body are enough to judge whether the scores are discrete, and to raise on a bad score.
     stride, finite = max(len(values) // _OUTLINE_DRAWS, 1), np.isfinite(values)
     tails = (weights > 1e-30) & (weights < 1)
     chosen = tails | ~(values < np.inf)
     chosen[::stride] = True
     thinned = np.where(tails[chosen], 1, stride) * weights[chosen]
-    outline = collect(values[chosen], thinned[None], False, far[chosen])
+    outline = collect(values[chosen], thinned[None], False)
     total = np.bincount(batch, weights, BATCHES)
     impossible = weights[values == -np.inf].sum() / total.sum()
     kept = np.flatnonzero(finite & (weights > 0))
@@ -142,4 +175,4 @@ def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray, far: n
     whole = sums.sum(0)
     versions = np.vstack([whole / total.sum()] * 2 + [np.maximum(whole - sums, 0) / (total.sum() - total)[:, None]])
     used = versions[0] > 1e-300
-    return Atoms(knots[used], versions[:, used], impossible, is_discrete, outline.finite_moments)
+    return Atoms(knots[used], versions[:, used], impossible, is_discrete)
