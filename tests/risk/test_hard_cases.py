@@ -114,3 +114,9 @@ def test_scores_that_vary_little_more_than_rounding():
     low, high = lk.risk(*problem, "saddlepoint").interval
     assert low <= truth <= high
     assert lk.risk(*problem).value == pytest.approx(truth, rel=0.08)
+
+
+def test_many_draws_of_scores_off_any_lattice():
+    hypothesis, *candidates = map(dist.Categorical, np.array([[0.5, 0.3, 0.2], [0.97, 0.02, 0.01], [0.9, 0.06, 0.04]]))
+    result = lk.risk(hypothesis, candidates, 600)  # the true value is a sum over both multinomial laws
+    assert (result.value, result.meets_rtol) == (pytest.approx(1.934e-7, rel=2e-3), True)

@@ -16,6 +16,7 @@ from likeliest._runtime.seeds import Seed
 from likeliest._scores.contest import IMPOSSIBLE, Chance, chance_of_upset
 
 MAX_DRAWS = 10**9
+_QUICK_DRAWS = 10**7  # a simulation this short takes less time than a finer quadrature
 _DEEPEST_SHARPENED = -300.0
 
 
@@ -152,20 +153,28 @@ def find_risk(
     if chosen != "saddlepoint":
         return (exact_risk if chosen == "exact" else asymptotic_risk)(problem, sizes), chosen, 0
 
-    chance = _saddlepoint_risk(problem, sizes, rtol)
-    cost = (2.1 / rtol) ** 2 * sizes.sum()
-    if method == "auto" and not chance.is_within(rtol) and np.log(cost / max_draws) < chance.log_value:
+    log_cost = np.log((2.1 / rtol) ** 2 * sizes.sum())  # of simulating, in draws, times the risk
+    chance = _saddlepoint_risk(
+        problem, sizes, rtol, log_cost - np.log(min(_QUICK_DRAWS, max_draws)) if method == "auto" else 0.0
+    )
+    if method == "auto" and not chance.is_within(rtol) and log_cost - np.log(max_draws) < chance.log_value:
         chance, replicates = simulated_risk(problem, sizes, rtol, max_draws, progress_bar)
         return chance, "simulate", replicates
     return chance, chosen, 0
 
 
-def _saddlepoint_risk(problem: Problem, sizes: np.ndarray, rtol: float) -> Chance:
+def _saddlepoint_risk(problem: Problem, sizes: np.ndarray, rtol: float, log_easy: float) -> Chance:
+    """Sharpen the laws until ``rtol`` is met, unless it is far off and the risk is above ``log_easy``."""
     while True:
         is_best = problem.is_best
         chance = IMPOSSIBLE if is_best.all() else chance_of_upset(problem.laws, sizes, is_best, rtol, problem.fineness)
         if (
             chance.is_within(rtol)
+            or (
+                chance.log_value > log_easy
+                and not chance.is_within(0.25)
+                and not any(law.draws for law in problem.laws)
+            )
             or chance.log_high < _DEEPEST_SHARPENED
             or all(law.is_discrete and not law.draws for law in problem.laws)
         ):

@@ -8,7 +8,8 @@ from scipy.special import stdtrit
 
 from likeliest._runtime.ties import rounding
 from likeliest._scores.atoms import ScoreLaw, collision_chance, jackknife_error
-from likeliest._scores.tails import NEVER, Tail, TooManyValues
+from likeliest._scores.listing import TooManyValues
+from likeliest._scores.tails import NEVER, Tail
 
 _MOST_ROUNDS = 40
 _MOST_SMOOTH_POINTS = 6000
@@ -63,23 +64,19 @@ def chance_of_upset(
     ]
     attempts: list[Chance] = []
     for listing in [False] if not any(lumpy) else [True, False] if max(ties) > 0.05 else [False, True]:
-        depth = 24.0
-        try:
-            while True:
-                tails = [Tail(law, int(n), -1 if best else 1, fineness) for law, n, best in zip(laws, sizes, is_best)]
-                for tail in (tail for tail, odd in zip(tails, lumpy) if odd and listing):
-                    tail.list_values(depth)
-                with np.errstate(divide="ignore"):
-                    attempts.append(_settle(tails))
-                if (
-                    not listing
-                    or sum(tail.lost for tail in tails) <= 1e-3 * np.exp(attempts[-1].log_value)
-                    or depth > 600
-                ):
-                    break
-                depth = min(max(16 - attempts[-1].log_value, 1.2 * depth), 2 * depth)
-        except TooManyValues:
-            continue
+        depth, listed = 24.0, {index for index, odd in enumerate(lumpy) if odd and listing}
+        while True:
+            tails = [Tail(law, int(n), -1 if best else 1, fineness) for law, n, best in zip(laws, sizes, is_best)]
+            for index in sorted(listed):
+                try:
+                    tails[index].list_values(depth)
+                except TooManyValues:  # a sum with that many values is nearly smooth
+                    listed.remove(index)
+            with np.errstate(divide="ignore"):
+                attempts.append(_settle(tails))
+            if sum(tail.lost for tail in tails) <= 1e-3 * np.exp(attempts[-1].log_value) or depth > 600:
+                break
+            depth = min(max(16 - attempts[-1].log_value, 1.2 * depth), 2 * depth)
         if attempts[-1].is_within(rtol):
             break
     return min(

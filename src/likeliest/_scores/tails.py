@@ -6,16 +6,11 @@ import numpy as np
 
 from likeliest._runtime.ties import rounding
 from likeliest._scores.atoms import ScoreLaw
+from likeliest._scores.listing import list_sums
 from likeliest._scores.tilting import Summand, tail_panel
 
 NEVER = -1e200
 """Stands for the log of 0, so that differences and interpolation stay finite."""
-
-_MOST_SUMS = 3_000_000
-
-
-class TooManyValues(Exception):
-    """The mean takes too many values to list."""
 
 
 class Lookup(NamedTuple):
@@ -100,25 +95,7 @@ class Tail:
         """Fill the whole table by listing the values of a discrete sum, but for those rarer than exp(-depth)."""
         if not self._open.any():
             return
-        sums, chances, work = np.zeros(1), np.ones((len(self.log_tails), 1)), 0
-        if 20 * sum(summand.copies for summand in self.summands) > _MOST_SUMS / 100:
-            raise TooManyValues
-        for values, weights, copies in self.summands:
-            for _ in range(copies):
-                work += len(sums) * min(len(values), 4)
-                if work > _MOST_SUMS or len(sums) * len(values) > 4 * _MOST_SUMS:
-                    raise TooManyValues
-                joint = np.outer(weights[0], chances[0])
-                likely = joint > np.exp(-depth)
-                self.lost += joint[~likely].sum()
-                added, before = np.nonzero(likely)
-                if not len(added):
-                    raise TooManyValues
-                order = np.argsort(sums[before] + values[added], kind="stable")
-                added, before = added[order], before[order]
-                sums = sums[before] + values[added]
-                starts = np.flatnonzero(np.diff(sums, prepend=-np.inf) > rounding(sums) / 4)
-                sums, chances = sums[starts], np.add.reduceat(chances[:, before] * weights[:, added], starts, axis=1)
+        sums, chances, self.lost = list_sums(self.summands, depth)
         self._set(sums / self.size, np.log(np.maximum(chances[:, ::-1].cumsum(1)[:, ::-1], 1e-305)), np.inf, True)
 
     def look_up(self, grid: np.ndarray) -> Lookup:
