@@ -19,6 +19,8 @@ lint: $(VENV)/installed
 benchmarks: $(VENV)/installed
 	$(BIN)/python benchmarks/assign.py
 	$(BIN)/python benchmarks/risk.py
+	$(BIN)/python benchmarks/posterior.py
+	$(BIN)/python benchmarks/evidence.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

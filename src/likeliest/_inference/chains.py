@@ -19,10 +19,10 @@ from likeliest._runtime.kernel import kernel
 from likeliest._runtime.seeds import as_key, key_bits
 
 QUARTER_TURN = math.pi / 2
-PCN_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.3, 0.85
+PCN_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.3, 0.9
 _MOST_STEPS = 48
 _DIVERGENT = 1000.0
-_BLOCK, _WINDOW = 100, 20
+_WINDOW = 25
 _REFITS = (0.16, 0.36, 0.68)  # the shares of warm-up after which the Gaussian is fitted again
 
 Progress = Callable[[int], Any]
@@ -45,6 +45,11 @@ def excess_over(reference: Reference, log_density: Callable[[Array], Array]) -> 
     return lambda white: log_density(reference.colour(white)) + jnp.square(white).sum() / 2
 
 
+def _block(target: Target) -> int:
+    """The number of draws that one compiled call has room for."""
+    return 4 * _WINDOW if target.dimension <= DENSE_UP_TO else _WINDOW
+
+
 @kernel
 def _advance(
     target: Target, reference: Reference, start: State, bits: Array, angle: Array, counts: Array, *, uses_gradient: bool
@@ -61,22 +66,26 @@ def _advance(
             step_key, state, excess, angle * (0.85 + 0.3 * jax.random.uniform(angle_key)), num_steps
         )
 
-    def transition(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        state, positions, stats = carry
-        state, info = target.map(move, jax.random.split(jax.random.fold_in(as_key(bits), index), num_chains), state)
-        row = index // repeats
-        found = jnp.stack(
-            [state.excess, info.accept_prob / repeats, jnp.isnan(info.log_ratio), info.log_ratio < -_DIVERGENT]
-        )
+    def transition(_: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, key, totals = carry
+        keys = jax.random.split(key, num_chains + 1)
+        state, info = target.map(move, keys[1:], state)
         return (
             state,
-            positions.at[row].set(state.position),
-            stats.at[row].set(found + stats[row] * np.array([[0], [1], [1], [1]])),
+            keys[0],
+            totals + jnp.stack([info.accept_prob, jnp.isnan(info.log_ratio), info.log_ratio < -_DIVERGENT]),
         )
 
-    empty = jnp.zeros((_BLOCK, *start.position.shape)), jnp.zeros((_BLOCK, 4, num_chains))
-    state, positions, stats = jax.lax.fori_loop(0, num_draws * repeats, transition, (start, *empty))
-    return state, reference.colour(positions), stats.at[:, 0].add(-jnp.square(positions).sum(-1) / 2)
+    def draw(carry: tuple[State, Array], index: Array) -> tuple[tuple[State, Array], tuple[Array, Array, Array]]:
+        state, key, totals = jax.lax.fori_loop(
+            0, repeats * (index < num_draws), transition, (*carry, jnp.zeros((3, num_chains)))
+        )
+        return (state, key), (state.position, state.excess - jnp.square(state.position).sum(-1) / 2, totals)
+
+    (state, _), (positions, log_densities, totals) = jax.lax.scan(
+        draw, (start, as_key(bits)), jnp.arange(_block(target))
+    )
+    return state, reference.colour(positions), jnp.concatenate([log_densities[:, None], totals], axis=1)
 
 
 class Chains:
@@ -126,8 +135,13 @@ class Chains:
         self.num_steps = int(np.clip(np.ceil(QUARTER_TURN / angle - 0.1), 1, max(self.most_steps, 1)))
         self.angle = QUARTER_TURN / self.num_steps if self.num_steps * angle > 0.9 * QUARTER_TURN else angle
 
+    def tighten(self) -> None:
+        """Halve the step, for a posterior with corners that warm-up did not meet."""
+        self.most_steps = 2 * self.num_steps
+        self._set_angle(self.angle / 2)
+
     def _angle_for(self, acceptance: float) -> float:
-        """The angle that would give the wanted acceptance, if the log ratio is normal with a spread that grows with it."""
+        """The angle that would give the wanted acceptance, if the log ratio is normal and spreads with the angle."""
         wanted, order = (_HAMILTONIAN_ACCEPTANCE, 2) if self.most_steps else (PCN_ACCEPTANCE, 1)
         factor = (ndtri(wanted / 2) / ndtri(np.clip(acceptance, 1e-12, 0.9999) / 2)) ** (1 / order)
         return max(self.angle * min(factor if acceptance > 0.02 else factor / 2, 2.0), 1e-12)
@@ -135,8 +149,8 @@ class Chains:
     def run(self, num_draws: int, progress: Progress = lambda _: None) -> Run:
         """Keep one in every ``repeats`` transitions."""
         runs = []
-        for start in range(0, num_draws, _BLOCK):
-            count = min(_BLOCK, num_draws - start)
+        for start in range(0, num_draws, _block(self.target)):
+            count = min(_block(self.target), num_draws - start)
             counts = np.array([self.num_steps, count, self.repeats])
             self.state, points, stats = _advance(
                 self.target,
@@ -151,7 +165,7 @@ class Chains:
             constant = np.ones_like(lp)
             named = {
                 "lp": lp,
-                "acceptance_rate": acceptance,
+                "acceptance_rate": acceptance / self.repeats,
                 "diverging": (diverging > 0) & (self.most_steps > 0),
                 "nan_proposals": undefined.astype(int),
                 "n_steps": (constant * self.num_steps * self.repeats).astype(int),
@@ -186,6 +200,8 @@ class Chains:
                 self.repeats = int(
                     np.clip(np.round(np.log(wanted) / np.log(np.clip(self.stickiness, 0.01, 0.999))), 1, most)
                 )
+                if self.target.dimension <= 8 and not is_exact:  # transitions then cost less than the rest of a call
+                    self.repeats = max(self.repeats, 2)
 
     def _refit(self, points: np.ndarray) -> None:
         size = self.target.dimension

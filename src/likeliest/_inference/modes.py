@@ -136,11 +136,18 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1) 
             if gain < 0.01:
                 break
             metric = fit(peak)
-        references, masses, visits = [], [], []
+        references: list[Reference] = []
+        masses, visits = [], []
         waiting = np.flatnonzero(values >= best - 40 - target.dimension)
         while len(waiting) and len(references) < _MOST_MODES:
             top = waiting[values[waiting].argmax()]
-            references.append(metric if not references else fit(points[top]))
+            reference = metric if not references else fit(points[top])
+            if not np.square(reference.pull_back(slopes(points[top][None])[1])).sum() < 0.1:
+                if references:  # this climb has not finished, so it shows no mode
+                    waiting = waiting[waiting != top]
+                    continue
+                return Modes([reference], np.zeros(1), True, points[top])
+            references.append(reference)
             masses.append(values[top] + references[-1].log_volume)
             is_apart = np.linalg.norm(references[-1].whiten(points[waiting]), axis=1) > 1
             for index in np.flatnonzero(is_apart):  # apart only if a valley lies between

@@ -16,17 +16,18 @@ from likeliest._runtime.kernel import kernel
 from likeliest._runtime.seeds import as_key, key_bits
 
 _BLOCK = 100
-_ACCEPTANCE = 0.95  # higher than NumPyro's default, since only awkward posteriors come here
 _MOST_REPEATS = 3
 
 
-def _functions(target: Target, reference: Reference, position: Array, bits: Array, num_warmup: int) -> tuple[Any, Any]:
+def _functions(
+    target: Target, reference: Reference, position: Array, bits: Array, acceptance: Array, num_warmup: int
+) -> tuple[Any, Any]:
     init, step = hmc(lambda white: -target.log_density(reference.colour(white)), algo="NUTS")
     is_dense = target.dimension <= num_warmup // 10
     return init(
         position,
         num_warmup,
-        target_accept_prob=_ACCEPTANCE,
+        target_accept_prob=acceptance,
         dense_mass=is_dense,
         trajectory_length=None,
         rng_key=as_key(bits),
@@ -34,16 +35,18 @@ def _functions(target: Target, reference: Reference, position: Array, bits: Arra
 
 
 @kernel
-def _start(target: Target, reference: Reference, position: Array, bits: Array, *, num_warmup: int) -> Any:
-    return _functions(target, reference, position, bits, num_warmup)[0]
+def _start(
+    target: Target, reference: Reference, position: Array, bits: Array, acceptance: Array, *, num_warmup: int
+) -> Any:
+    return _functions(target, reference, position, bits, acceptance, num_warmup)[0]
 
 
 @kernel
 def _advance(
-    target: Target, reference: Reference, start: Any, counts: Array, *, num_warmup: int
+    target: Target, reference: Reference, start: Any, counts: Array, acceptance: Array, *, num_warmup: int
 ) -> tuple[Any, Array, Array]:
     num_draws, repeats = counts
-    _, step = _functions(target, reference, start.z, jnp.zeros(2, np.uint32), num_warmup)
+    _, step = _functions(target, reference, start.z, jnp.zeros(2, np.uint32), acceptance, num_warmup)
 
     def transition(index: Array, carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
         state, positions, stats = carry
@@ -61,15 +64,16 @@ def run_nuts(
     target: Target,
     reference: Reference,
     starts: np.ndarray,
-    num_warmup: int,
-    num_samples: int,
-    thinning: int,
+    counts: tuple[int, int, int],
+    acceptance: float,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Run:
-    """One chain from each start, in the reference's coordinates."""
+    """One chain from each start, in the reference's coordinates. ``counts`` are of warm-up, draws and thinning."""
+    num_warmup, num_samples, thinning = counts
     states = [
-        _start(target, reference, white, key_bits(rng), num_warmup=num_warmup) for white in reference.whiten(starts)
+        _start(target, reference, white, key_bits(rng), acceptance, num_warmup=num_warmup)
+        for white in reference.whiten(starts)
     ]
 
     def run(num_draws: int, repeats: int) -> Run:
@@ -77,7 +81,7 @@ def run_nuts(
         for start in range(0, num_draws, _BLOCK):
             count = min(_BLOCK, num_draws - start)
             results = (
-                _advance(target, reference, state, np.array([count, repeats]), num_warmup=num_warmup)
+                _advance(target, reference, state, np.array([count, repeats]), acceptance, num_warmup=num_warmup)
                 for state in states
             )
             states[:], points, stats = zip(*results)

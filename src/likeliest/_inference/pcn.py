@@ -1,6 +1,7 @@
 """pCN as a NumPyro kernel."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -168,12 +169,12 @@ class PCN(MCMCKernel):
 
 def _same(first: Posterior, second: Posterior) -> bool:
     (leaves, structure), (others, other_structure) = jax.tree.flatten(first.target), jax.tree.flatten(second.target)
-    return structure == other_structure and all(np.array_equal(a, b, equal_nan=True) for a, b in zip(leaves, others))
+    return operator.eq(structure, other_structure) and all(np.array_equal(a, b, equal_nan=True) for a, b in zip(leaves, others))
 
 
 @jax.jit
 def _start(
-    target: Any, reference: Reference, rng_key: Array, angle: float, safe_point: Array, given: Array | None
+    target: Any, reference: Reference, rng_key: Array, angle: float, safe_point: Any, given: Array | None
 ) -> PCNState:
     """A draw from the reference, pulled towards the safe point until its density is finite."""
     rng_key, start_key = jax.random.split(rng_key)
@@ -185,14 +186,14 @@ def _start(
         return attempt + 1, point, target.log_density(point)
 
     _, point, value = jax.lax.while_loop(
-        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS), retreat, (jnp.zeros((), int), point, jnp.nan)
+        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS), retreat, (jnp.zeros((), int), point, jnp.full((), jnp.nan))
     )
     zero, count = jnp.zeros(()), jnp.zeros((), int)
     return PCNState(count, point, -value, zero, zero, jnp.zeros((), bool), count, PCNAdaptState(zero + angle), rng_key)
 
 
 def _start_each(
-    target: Any, reference: Reference, rng_keys: Array, angle: float, safe_point: Array, given: Array | None
+    target: Any, reference: Reference, rng_keys: Array, angle: float, safe_point: Any, given: Array | None
 ) -> PCNState:
     return target.map(lambda key, point: _start(target, reference, key, angle, safe_point, point), rng_keys, given)
 

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 _MOST_STEPS = {"auto": None, "hmc": None, "langevin": 1, "pcn": 0}
 _FAR_FROM_GAUSSIAN = 24  # gradient steps in a quarter turn
 _STICKY = 0.85
-_GOOD_ESS_SHARE = 0.25
+_RETRIES, _MOST_WORK = 3, 512  # the latter in gradients for each draw
+_NUTS_ACCEPTANCE = (0.9, 0.99)  # above NumPyro's default, since only awkward posteriors get this far
+_GOOD_ESS_SHARE = 0.35
 
 
 class Settings(NamedTuple):
@@ -186,7 +188,8 @@ def _runs(
 
     modes = find_modes(posterior, rng)
     doubts = [
-        f"the posterior has at least {len(modes.references)} separate modes, and the chains may not visit each in proportion"
+        f"the posterior has at least {len(modes.references)} separate modes, "
+        "and the chains may not visit each in proportion"
     ] * (len(modes.references) > 1)
     if doubts and (settings.kernel == "auto" or kernel == "pcn"):
         modes = find_modes(posterior, rng, effort=4)
@@ -199,36 +202,41 @@ def _runs(
         )
 
     chains = Chains(posterior, modes.references[0], modes.peak, num_chains, rng, _MOST_STEPS.get(kernel))
+    is_workable = True
     if kernel != "nuts":
         begin(name := "hmc" if kernel == "auto" else kernel)
         chains.warm_up(num_warmup, bar.update)
-        if kernel != "auto" or (chains.num_steps <= _FAR_FROM_GAUSSIAN and chains.stickiness < _STICKY and not doubts):
-            chains.repeats *= thinning
+        chains.repeats *= thinning
+        if kernel != "auto":
+            yield name, posterior, chains.run(num_samples, bar.update), doubts
+            return
+        is_workable = chains.num_steps <= _FAR_FROM_GAUSSIAN and chains.stickiness < _STICKY
+        for _ in range(_RETRIES + 1 if is_workable and not doubts else 0):
             run = chains.run(num_samples, bar.update)
             # A trajectory that blows up marks a region which the chains cannot enter.
-            if kernel != "auto" or run.stats["diverging"].mean() < 0.002:
+            if run.stats["diverging"].mean() < 0.001:
                 yield name, posterior, run, doubts
-        if kernel != "auto":
-            return
+                chains.repeats *= 2
+            else:
+                chains.tighten()
+            if chains.num_steps * chains.repeats > _MOST_WORK * thinning:
+                break
+            begin(name)
 
-    begin("nuts")
-    size = posterior.target.dimension
-    yield (
-        "nuts",
-        posterior,
-        run_nuts(posterior.target, chains.reference, chains.points, num_warmup, num_samples, thinning, rng, bar.update),
-        doubts,
-    )
-    if posterior.hierarchical:  # when the data pin each group down, the model is better left as it was written
-        begin("nuts, centred")
-        centred = Posterior(posterior.call, posterior.hierarchical)
-        starts = dispersed_starts(functools.partial(log_densities, centred.target), num_chains, size, rng)
-        yield (
-            "nuts",
-            centred,
-            run_nuts(centred.target, standard(size, 0), starts, num_warmup, num_samples, thinning, rng, bar.update),
-            doubts,
-        )
+    def nuts(is_centred: bool, acceptance: float) -> tuple[str, Posterior, Run, list[str]]:
+        begin("nuts")
+        sampled, reference, starts = posterior, chains.reference, chains.points
+        if is_centred:
+            sampled, reference = Posterior(posterior.call, posterior.hierarchical), standard(starts.shape[1], 0)
+            starts = dispersed_starts(functools.partial(log_densities, sampled.target), num_chains, starts.shape[1], rng)
+        counts = num_warmup, num_samples, thinning
+        return "nuts", sampled, run_nuts(sampled.target, reference, starts, counts, acceptance, rng, bar.update), doubts
+
+    # Where the data pin each group down, whitening makes a funnel, and the model is better left as it was written.
+    forms = ([False, True] if is_workable else [True, False]) if posterior.hierarchical else [False]
+    for acceptance in _NUTS_ACCEPTANCE:
+        for is_centred in forms:
+            yield nuts(is_centred, acceptance)
 
 
 @compiled

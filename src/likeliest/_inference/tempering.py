@@ -101,7 +101,8 @@ def temper(posterior: Posterior, start: Reference | None, size: int, rng: np.ran
     for _ in range(_MOST_STAGES):
         if not np.isfinite(gains).any(1).all():
             raise ValueError(
-                "The likelihood is zero or NaN almost everywhere under the prior, so the evidence cannot be found. Tighten the priors."
+                "The likelihood is zero or NaN almost everywhere under the prior, "
+                "so the evidence cannot be found. Tighten the priors."
             )
         increment = next_increment(gains.ravel(), 1 - temperature)
         log_weights = increment * gains

@@ -32,8 +32,7 @@ class Info(NamedTuple):
     """NaN if the density was undefined at the proposal, which is then rejected."""
 
 
-def _rotate(position: Array, velocity: Array, angle: Array) -> tuple[Array, Array]:
-    cosine, sine = jnp.cos(angle), jnp.sin(angle)
+def _rotate(position: Array, velocity: Array, cosine: Array, sine: Array) -> tuple[Array, Array]:
     return cosine * position + sine * velocity, cosine * velocity - sine * position
 
 
@@ -50,7 +49,9 @@ def _accept(key: Array, state: State, proposal: State, log_ratio: Array) -> tupl
 def pcn_step(rng_key: Array, state: State, excess: Excess, angle: Array) -> tuple[State, Info]:
     """Preconditioned Crank-Nicolson, with sin(angle)^2 = 2 delta. A quarter turn proposes an independent draw."""
     noise_key, accept_key = jax.random.split(rng_key)
-    position, _ = _rotate(state.position, jax.random.normal(noise_key, state.position.shape), angle)
+    position, _ = _rotate(
+        state.position, jax.random.normal(noise_key, state.position.shape), jnp.cos(angle), jnp.sin(angle)
+    )
     proposal = State(position, excess(position))
     return _accept(accept_key, state, proposal, proposal.excess - state.excess)
 
@@ -65,12 +66,14 @@ def hamiltonian_step(
     noise_key, accept_key = jax.random.split(rng_key)
     velocity = jax.random.normal(noise_key, state.position.shape)
 
+    turn = jnp.cos(angle), jnp.sin(angle)  # inside the loop, XLA would compute these for each coordinate
+
     def energy(state: State, velocity: Array) -> Array:
         return (jnp.square(state.position) + jnp.square(velocity)).sum() / 2 - state.excess
 
     def leap(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, velocity = carry
-        position, velocity = _rotate(state.position, velocity + angle / 2 * state.gradient, angle)  # type: ignore[operator]
+        position, velocity = _rotate(state.position, velocity + angle / 2 * state.gradient, *turn)  # type: ignore[operator]
         value, gradient = jax.value_and_grad(excess)(position)
         return State(position, value, gradient), velocity + angle / 2 * gradient
 

@@ -128,13 +128,13 @@ class Traced:
         return self.program.output_tree.unflatten(map(read, self.program.outputs))
 
 
-def _with_checked_index(equation: core.JaxprEqn) -> core.JaxprEqn:
-    output: Any = equation.outvars[0].aval if equation.primitive.name == "gather" else None
-    if output is None or output.dtype != np.float64:
-        return equation
-    return equation.replace(
-        params=equation.params | {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
-    )
+def _amended(equation: core.JaxprEqn, check_indices: bool) -> core.JaxprEqn:
+    name, changes = equation.primitive.name, dict[str, Any]()
+    if name == "gather" and check_indices and getattr(equation.outvars[0].aval, "dtype", None) == np.float64:
+        changes = {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+    if name == "pure_callback" and equation.params["vmap_method"] is None:  # the user wrote it for one point
+        changes = {"vmap_method": "sequential"}
+    return equation.replace(params=equation.params | changes) if changes else equation
 
 
 def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = False) -> Traced:
@@ -150,7 +150,7 @@ def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = Fa
         jax.tree.structure(examples),
         jax.tree.structure(output),
         [*jaxpr.constvars, *jaxpr.invars],
-        [_with_checked_index(equation) if check_indices else equation for equation in jaxpr.eqns],
+        [_amended(equation, check_indices) for equation in jaxpr.eqns],
         list(jaxpr.outvars),
     )
     settings = [a.val for equation in jaxpr.eqns for i, a in enumerate(equation.invars) if _is_setting(equation, i)]
