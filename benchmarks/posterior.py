@@ -66,7 +66,8 @@ def nuts_rates(model, dense, method):
 
 def main(names):
     print(
-        "\n### sample_posterior\n\n| posterior | first call | NUTS | ratio | compiled | NUTS | ratio |\n|---|---|---|---|---|---|---|"
+        "\n### sample_posterior\n\n| posterior | first call | NUTS | ratio | compiled | NUTS | ratio |"
+        "\n|---|---|---|---|---|---|---|"
     )
     ratios = []
     for name in names:
@@ -89,7 +90,8 @@ def main(names):
         ratios.append(own[0] / peer[0])
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     print(
-        f"\nTargets: 3x on each first call; compiled, 2x on each and 5x as a geometric mean, which is {np.exp(np.log(ratios).mean()):.1f}x."
+        f"\nTargets: 3x on each first call; compiled, 2x on each and 5x as a geometric mean, "
+        f"which is {np.exp(np.log(ratios).mean()):.1f}x."
     )
 
 
