@@ -1,5 +1,6 @@
 from ._assignment.assign import assign as assign
 from ._assignment.result import Assignment as Assignment
+from ._hypothesis.hypothesis import Hypothesis as Hypothesis
 from ._inference.diagnostics import ConvergenceWarning as ConvergenceWarning
 from ._inference.evidence import Evidence as Evidence
 from ._inference.evidence import log_evidence as log_evidence

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
@@ -67,6 +68,17 @@ def test_json_has_null_for_an_impossible_score(run):
 )
 def test_files_as_people_save_them(run, content, flags):
     assert scores_in(run(content, *ASSIGN, "--json", *flags)[1]) == pytest.approx(SCORES)
+
+
+def test_a_model_file_with_a_reference(run, tmp_path):
+    arguments = [*ASSIGN[:-1], f"{Path(__file__).resolve().parents[2]}/models/fisher.py:unknown_mean", "--json"]
+    (tmp_path / "known.csv").write_text("X\n4\n6\n")
+    expected = stats.norm.logpdf([1.5, -0.25], 10 / 2.01, (1 + 1 / 2.01) ** 0.5).mean()
+    for content, flags in [(CLEAN, ["--reference", "known.csv"]), (CLEAN + "r,4\nr,6\n", ["--reference-group", "r"])]:
+        scores = scores_in(run(content, *arguments, *flags)[1])
+        assert (list(scores), scores["01"]) == (["01", "NA"], pytest.approx(expected, abs=0.01))
+    assert "No sample is labelled 'q'" in run(CLEAN, *arguments, "--reference-group", "q")[2]
+    assert "known_mean, unknown_mean" in run(CLEAN, *ASSIGN[:-1], arguments[-2] + "s")[2]
 
 
 def test_parquet(run):

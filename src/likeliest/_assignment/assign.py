@@ -1,12 +1,15 @@
 """The rule: pick the sample with the highest mean log density."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from likeliest._assignment.priors import assign_with_priors
 from likeliest._assignment.result import Assignment
-from likeliest._assignment.scoring import Scored, score_samples
+from likeliest._assignment.scoring import Scored, mean_scores, score_samples
 from likeliest._assignment.typicality import TypicalityJob
+from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.read import Samples, read_samples
 from likeliest._laws.protocol import Law, Rows
 from likeliest._runtime.checks import check_choice
@@ -27,13 +30,16 @@ def assign(
         Two or more samples: a sequence (labelled 0, 1, ...), a mapping, or a pandas ``groupby``. Each is an
         array or list with observations on the first axis, a Series, a DataFrame, or a mapping of columns.
     hypothesis
-        A NumPyro distribution, or a NumPyro model whose arguments are the data.
+        A NumPyro distribution, a NumPyro model whose arguments are the data, or a :class:`Hypothesis`. A model
+        with priors stands for its prior.
     criterion
-        ``"predictive"`` or ``"evidence"``, which are the same rule for a hypothesis without parameters.
+        ``"predictive"`` scores the mean log predictive density. ``"evidence"`` scores the log marginal likelihood
+        for each observation, with one value of the parameters for the whole sample. Without parameters these
+        are the same rule. ``"posterior"`` scores the probability of being the best candidate.
     nan_policy
         ``"raise"`` refuses a missing value; ``"omit"`` leaves its row out and counts it in the summary.
     seed
-        An int or a JAX key, for the simulation behind the typicality.
+        An int or a JAX key, for draws of the parameters and for the typicality.
 
     Returns
     -------
@@ -63,26 +69,17 @@ def assign(
     'new'
     """
     require_float64()
-    check_choice("criterion", criterion, ("predictive", "evidence"))
+    check_choice("criterion", criterion, ("predictive", "posterior", "evidence"))
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     entropy = read_seed(seed)
     data, law = read_samples(samples, hypothesis)
+    if isinstance(law, Uncertain):
+        return assign_with_priors(law, data, criterion, nan_policy == "omit", entropy)
     scored = score_samples(law, data, omit_missing=nan_policy == "omit")
-    scores = _scores(scored, data)
+    scores = mean_scores(scored, data)
     typicality = TypicalityJob(law, scores, scored.moments.count, _covariates(law, data, scored), entropy)
-    return Assignment(data.names.labels, scores, scored, typicality)
-
-
-def _scores(scored: Scored, data: Samples) -> np.ndarray:
-    sizes = scored.moments.count + scored.impossible
-    if not sizes.all():
-        raise ValueError(f"{data.names[sizes.argmin()]} has only missing values. Leave it out.")
-    if scored.impossible.all():
-        raise ValueError(
-            "Every sample has an observation that is impossible under the hypothesis, so none can be chosen. "
-            "Check the data's units, or use a hypothesis with a wider support."
-        )
-    return np.where(scored.impossible, -np.inf, scored.moments.mean)
+    result = Assignment(data.names.labels, scores, scored, typicality)
+    return dataclasses.replace(result, _chances=result.probabilities.to_numpy()) if criterion == "posterior" else result
 
 
 def _covariates(law: Law, data: Samples, scored: Scored) -> list[Rows]:
@@ -92,10 +89,6 @@ def _covariates(law: Law, data: Samples, scored: Scored) -> list[Rows]:
     copy = sum(np.prod(c.shape) for name in law.covariates for c in data.columns[name]) <= _MOST_COVARIATES_COPIED
     kept = []
     for index, omitted in enumerate(scored.omitted):
-        rows = {name: np.array(data.columns[name][index], copy=copy or None) for name in law.covariates}
-        if omitted:
-            columns = (np.asarray(column[index]) for column in data.columns.values())
-            whole = ~np.logical_or.reduce([np.isnan(c).reshape(len(c), -1).any(1) for c in columns])
-            rows = {name: column[whole] for name, column in rows.items()}
-        kept.append(rows)
+        rows = data.complete_rows(index) if omitted else {name: data.columns[name][index] for name in law.covariates}
+        kept.append({name: np.array(rows[name], copy=copy or None) for name in law.covariates})
     return kept

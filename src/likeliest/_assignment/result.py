@@ -43,23 +43,35 @@ class Assignment:
     _scores: np.ndarray
     _scored: Scored
     _find_typicality: Callable[[], Typicality] | None
+    _monte_carlo_error: np.ndarray | None = None
+    _chances: np.ndarray | None = None
+    """Under the criterion "posterior", these are both the scores shown and the probabilities."""
+    _caveats: tuple[str, ...] = ()
+
+    @property
+    def _ranked(self) -> np.ndarray:
+        return self._scores if self._chances is None else self._chances
+
+    @property
+    def _probabilities(self) -> np.ndarray:
+        return self._errors.probabilities if self._chances is None else self._chances
 
     @property
     def best(self) -> Any:
-        return self._labels[first_highest(self._scores)]
+        return self._labels[first_highest(self._ranked)]
 
     @property
     def scores(self) -> pd.Series:
-        return self._series(self._scores, "score")
+        return self._series(self._ranked, "score")
 
     @property
     def probabilities(self) -> pd.Series:
-        return self._series(self._errors.probabilities, "probability")
+        return self._series(self._probabilities, "probability")
 
     @property
     def risk(self) -> float:
         # The sum of the others keeps the digits that 1 - p would lose.
-        return min(float(np.delete(self._errors.probabilities, first_highest(self._scores)).sum()), 1.0)
+        return min(float(np.delete(self._probabilities, first_highest(self._ranked)).sum()), 1.0)
 
     def confidence_set(self, level: float = 0.95) -> list[Any]:
         """The samples that cannot be ruled out, in the order given.
@@ -77,22 +89,30 @@ class Assignment:
 
         Typicality is the two-sided p-value of the score among samples of that size from the hypothesis
         itself. It is NaN if the hypothesis cannot be simulated.
+
+        With priors, ``monte_carlo_error`` is the part of ``standard_error`` that comes from averaging over them.
+        Under the criterion ``"posterior"``, both are errors of ``mean_log_density``, which the set and plot use.
         """
         moments, impossible, omitted = self._scored
         n = moments.count
-        own_error = np.sqrt(moments.squares / np.maximum(n * (n - 1.0), 1))
+        simulated = np.zeros(len(n)) if self._monte_carlo_error is None else self._monte_carlo_error
+        own_error = np.hypot(np.sqrt(moments.squares / np.maximum(n * (n - 1.0), 1)), simulated)
         error = np.where((n > 1) & np.isfinite(own_error), own_error, self._errors.central.scale)
         columns = {
             "n": n + impossible,
-            "score": self._scores,
+            "score": self._ranked,
             "standard_error": np.where(impossible > 0, 0.0, error),
-            "probability": self._errors.probabilities,
+            "probability": self._probabilities,
             "in_set": self._in_set(level),
             "typicality": self._typicality.p_value,
             "typicality_error": self._typicality.error,
             "impossible": impossible,
             "omitted": omitted,
         }
+        if self._chances is not None:
+            columns["mean_log_density"] = self._scores
+        if self._monte_carlo_error is not None:
+            columns["monte_carlo_error"] = simulated
         return pd.DataFrame(columns, index=self._index)
 
     def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
@@ -101,7 +121,7 @@ class Assignment:
 
         kept = self._in_set(level)
         intervals = self._errors.cautious.quantile(np.array([1 - level, 1 + level]) / 2)
-        return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._scores), level, ax)
+        return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._ranked), level, ax)
 
     def report(self, level: float = 0.95) -> str:
         """The whole summary as text, followed by the result in one plain sentence."""
@@ -123,14 +143,14 @@ class Assignment:
 
     def _text(self, level: float, max_rows: int | None) -> str:
         table = self._shown(level).to_string(max_rows=max_rows, float_format="{:.7g}".format)
-        return "\n".join([table, "", *self._remarks(level)])
+        return "\n".join([table, "", *self._remarks(level), *self._caveats])
 
     def __repr__(self) -> str:
         return self._text(0.95, max_rows=60)
 
     def _repr_html_(self) -> str:
         table = self._shown(0.95).to_html(max_rows=60, float_format="{:.7g}".format)
-        return table + "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks(0.95))
+        return table + "".join(f"<p>{escape(remark)}</p>" for remark in (*self._remarks(0.95), *self._caveats))
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code cannot be pickled, so what still needs it is worked out now.
@@ -144,7 +164,7 @@ class Assignment:
         return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])
 
     def _remarks(self, level: float) -> list[str]:
-        best, typicality = first_highest(self._scores), self._typicality
+        best, typicality = first_highest(self._ranked), self._typicality
         if typicality.unavailable:
             return [self._verdict(level), f"Typicality is not available. {typicality.unavailable}"]
         if typicality.p_value[best] + 2 * typicality.error[best] >= _ATYPICAL:
@@ -154,7 +174,9 @@ class Assignment:
         return [self._verdict(level), "Even so, it fits worse than a sample from the hypothesis would."]
 
     def _in_set(self, level: float) -> np.ndarray:
-        return self._errors.p_values > 1 - check_probability("level", level)
+        kept = self._errors.p_values > 1 - check_probability("level", level)
+        kept[first_highest(self._ranked)] = True
+        return kept
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, index=self._index, name=name, copy=True)
@@ -165,7 +187,7 @@ class Assignment:
 
     @cached_property
     def _errors(self) -> Uncertainty:
-        return estimate_errors(self._scores, self._scored.moments)
+        return estimate_errors(self._scores, self._scored.moments, self._monte_carlo_error)
 
     @cached_property
     def _typicality(self) -> Typicality:

@@ -4,7 +4,7 @@ Short samples are packed together into blocks. Long ones are reduced in place, a
 Bad rows are looked for only where a result is not finite, so clean data pay nothing for the checks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likeliest._assignment.moments import Moments, merge, moments_from_sums, moments_of_runs
+from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.read import Samples
 from likeliest._laws.evaluate import block_sizes, finite_log_density, row_width, rows_within, score_rows
 from likeliest._laws.protocol import Law, LogDensity, Rows
@@ -25,6 +26,9 @@ _ALIGNMENT = 64  # JAX reads an array without copying it if it starts at a multi
 Piece = tuple[int, int, int]
 """The index of a sample, and the start and stop of some of its rows."""
 
+Scorer = Callable[[Rows, np.ndarray], np.ndarray]
+"""From rows, and the index of the sample that each is from, to their scores."""
+
 
 class Scored(NamedTuple):
     """The moments of each sample's finite scores, and the counts of its other rows."""
@@ -34,10 +38,10 @@ class Scored(NamedTuple):
     omitted: np.ndarray
 
 
-def score_samples(law: Law, samples: Samples, omit_missing: bool) -> Scored:
-    """Score every row of every sample."""
+def score_samples(law: Law | Uncertain, samples: Samples, omit_missing: bool, scorer: Scorer | None = None) -> Scored:
+    """Score every row of every sample, by the law's log density or by ``scorer``."""
     count, block = len(samples.sizes), block_sizes(row_width(law.columns))[-1]
-    tally = _Tally(law, samples, omit_missing)
+    tally = _Tally(law, samples, omit_missing, scorer)
     with np.errstate(over="ignore", invalid="ignore"):  # the powers of a score below -1e100
         if sum(samples.sizes) <= block:
             rows = {name: _join([column[:] for column in columns]) for name, columns in samples.columns.items()}
@@ -84,7 +88,8 @@ def _window_sums(log_density: LogDensity, rows: Rows, skip: jax.Array) -> jax.Ar
 class _Tally:
     """The moments of the pieces that have been scored so far."""
 
-    def __init__(self, law: Law, samples: Samples, omit_missing: bool) -> None:
+    def __init__(self, law: Any, samples: Samples, omit_missing: bool, scorer: Scorer | None) -> None:
+        self.scorer = scorer
         self.law, self.samples, self.omit_missing = law, samples, omit_missing
         self.parts: list[Moments] = []
         self.owners: list[np.ndarray] = []
@@ -96,7 +101,7 @@ class _Tally:
         size = self.samples.sizes[index]
         columns = {name: column[index] for name, column in self.samples.columns.items()}
         length = rows_within(_WINDOW_NUMBERS, row_width(self.law.columns))
-        if size < length + 16:
+        if size < length + 16 or self.scorer:
             return [(index, 0, size)]
         first = _first_aligned_row(next(iter(columns.values())))
         last = size - (size - first) % 8
@@ -121,7 +126,7 @@ class _Tally:
 
     def add_rows(self, rows: Rows, owners: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> None:
         """Score consecutive pieces, which begin at rows ``starts`` of the samples ``owners``."""
-        scores = score_rows(self.law.log_density, rows)
+        scores = self.scorer(rows, owners.repeat(counts)) if self.scorer else score_rows(self.law.log_density, rows)
         finite = np.isfinite(scores)
         if not finite.all():
             bad = np.flatnonzero(~finite)
@@ -169,3 +174,16 @@ def _first_aligned_row(column: Any) -> int:
     if not isinstance(column, np.ndarray):
         return 0
     return next((row for row in range(8) if (column.ctypes.data + row * column.strides[0]) % _ALIGNMENT == 0), 0)
+
+
+def mean_scores(scored: Scored, samples: Samples) -> np.ndarray:
+    """Each sample's score; raises if they cannot be ranked."""
+    sizes = scored.moments.count + scored.impossible
+    if not sizes.all():
+        raise ValueError(f"{samples.names[sizes.argmin()]} has only missing values. Leave it out.")
+    if scored.impossible.all():
+        raise ValueError(
+            "Every sample has an observation that is impossible under the hypothesis, so none can be chosen. "
+            "Check the data's units, or use a hypothesis with a wider support."
+        )
+    return np.where(scored.impossible, -np.inf, scored.moments.mean)

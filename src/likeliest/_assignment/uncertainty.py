@@ -96,8 +96,8 @@ def _unstretch(distance: np.ndarray, change: np.ndarray) -> np.ndarray:
     return distance / np.sqrt(np.maximum(1 + change, _MOST_SQUEEZED**2))
 
 
-def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
-    """The errors of means of independent values, from their moments."""
+def estimate_errors(score: np.ndarray, moments: Moments, simulated: np.ndarray | None = None) -> Uncertainty:
+    """The errors of means of independent values, from their moments and any Monte Carlo error."""
     n, possible = np.maximum(moments.count, 1), np.isfinite(score)
     score = np.where(possible, np.maximum(score, _LOWEST), score)
     size = np.where(possible, np.abs(score), 0)
@@ -117,6 +117,8 @@ def estimate_errors(score: np.ndarray, moments: Moments) -> Uncertainty:
         borrowed = np.where(n > 1, moderated, overall)
     central = np.maximum(np.where(varies, deviation, borrowed) / np.sqrt(n), rounding(size))
     cautious, stretch = np.maximum(central, borrowed / np.sqrt(n)), weight * skew / np.sqrt(n)
+    if simulated is not None:
+        central, cautious = np.hypot(central, simulated), np.hypot(cautious, simulated)
     squeeze = own_skew / np.sqrt(np.maximum(n - 1, 1))  # near 1 in size if one value makes all the variance
     squeeze *= np.interp(np.abs(squeeze), _DOMINATED, (0, 1))
     return Uncertainty(

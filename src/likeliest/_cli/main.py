@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
@@ -30,8 +31,19 @@ def _parser() -> argparse.ArgumentParser:
         help="the column or columns of observations",
     )
     assign.add_argument(
-        "--hypothesis", metavar="LAW", required=True, help="a NumPyro distribution, such as 'Normal(0, 1)'"
+        "--hypothesis",
+        metavar="LAW",
+        required=True,
+        help="a distribution, such as 'Normal(0, 1)', or a model, as FILE.py:NAME",
     )
+    learning = assign.add_mutually_exclusive_group()
+    learning.add_argument(
+        "--reference", metavar="FILE", help="fit the model's parameters to this file's --value columns"
+    )
+    learning.add_argument(
+        "--reference-group", metavar="LABEL", help="fit them to this sample, and choose among the rest"
+    )
+    assign.add_argument("--criterion", choices=["predictive", "posterior", "evidence"], default="predictive")
     assign.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
     assign.add_argument(
         "--nan-policy", choices=["raise", "omit"], default="raise", help="what to do with missing values"
@@ -50,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from likeliest._cli import commands
 
+        warnings.formatwarning = lambda message, *_, **__: f"likeliest: warning: {message}\n"  # type: ignore[assignment]
         commands.run(options)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits

@@ -1,5 +1,6 @@
 """A user's hypothesis and candidates, read so that the one can score what the others produce."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -10,14 +11,20 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from likeliest._hypothesis.read import check_is_law, fixed_law, read_labelled
+from likeliest._hypothesis.belief import Belief, Uncertain, scorable
+from likeliest._hypothesis.pool import Pool
+from likeliest._hypothesis.predictive import marginal_sampler
+from likeliest._hypothesis.read import check_is_law, probe_rows, read_labelled
 from likeliest._laws.distribution import read_distribution
-from likeliest._laws.evaluate import score_rows
+from likeliest._laws.evaluate import draw_rows, row_width, score_rows
 from likeliest._laws.family import Family
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
-from likeliest._laws.protocol import Law, Rows, Shape
+from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._laws.samples import Names, grouping_columns, labelled
+from likeliest._runtime.seeds import key_bits
+
+_PROBES, _MOST_DRAWS = 64, 2**14
 
 
 class Pilot(NamedTuple):
@@ -88,16 +95,38 @@ def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: 
     return Renaming(tuple((a, own[a], b, wanted[b]) for a, b in names))
 
 
-def read_law(law: Any, hint: Shape | None) -> Law | Family:
-    """A distribution or a model, without data. ``hint`` is the shape of an observation under the other laws."""
-    if isinstance(law, dist.Distribution):
-        return read_distribution(law)
-    probe, distribution = read_without_data(law, hint)
-    family = read_model(law, probe)
-    if family.parameters or isinstance(family.density, str):
-        return family
-    fits = distribution is not None and math.prod(distribution.shape()) == probe[next(iter(probe))][0].size
-    return dataclasses.replace(family.given({}), distribution=distribution if fits else None)
+def read_law(law: Any, hint: Shape | None) -> Law | Uncertain:
+    """A law without data. ``hint`` is the shape of an observation under the other laws."""
+    belief = law if isinstance(law, Belief) else Belief(law)
+    if isinstance(belief.model, dist.Distribution):
+        return read_distribution(belief.model)
+    if belief.example is not None:
+        columns = {name: [column] for name, column in belief.example.items()}
+        return belief.law(read_model(belief.model, probe_rows(columns, Names("Example", [0]))))
+    probe, distribution = read_without_data(belief.model, hint)
+    found = belief.law(read_model(belief.model, probe))
+    if (
+        isinstance(found, Law)
+        and distribution is not None
+        and math.prod(distribution.shape()) == row_width(found.columns)
+    ):
+        return dataclasses.replace(found, distribution=distribution)
+    return found
+
+
+def _predictive(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng: np.random.Generator) -> Law:
+    """The hypothesis's predictive law, accurate where the candidates' observations fall."""
+    seen = [{name: column[:: -(-len(column) // _PROBES)] for name, column in rows.items()} for rows in pilots]
+    for law in laws:
+        with contextlib.suppress(CannotSimulate):
+            sampler = marginal_sampler(law.family) if isinstance(law, WithPrior) else law.sampler()
+            rows = jax.device_get(draw_rows(sampler, key_bits(rng), {}, size=_PROBES))
+            seen.append(law.renaming.to_hypothesis(rows) if isinstance(law, WithPrior) else rows)
+    pool = Pool(hypothesis, rng)
+    if seen:
+        pool.improve({name: np.concatenate([rows[name] for rows in seen])[:, None] for name in seen[0]}, _MOST_DRAWS)
+    family = hypothesis.family
+    return Law(family.columns, pool.predictive(), lambda: marginal_sampler(family), family.covariates)
 
 
 def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Hashable], list[Candidate]]:
@@ -114,20 +143,20 @@ def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Has
         samples, target = read_labelled(
             pilot_names, [members[i] for i in pilots], hypothesis, grouping_columns(candidates)
         )
-        for position, index in enumerate(pilots):
-            rows = {name: np.asarray(column[position][:], float) for name, column in samples.columns.items()}
-            found[index] = _pilot(score_rows(target.log_density, rows), names[index])
     else:
-        read = read_law(hypothesis, hint)
-        target = fixed_law(read) if isinstance(read, Family) else read
+        target = scorable(read_law(hypothesis, hint))
     for index in sorted(set(range(len(members))) - set(pilots)):
         check_is_law(members[index], names[index])
         law = read_law(members[index], next(iter(target.columns.values())))
         renaming = match_columns(law.columns, target.columns, names[index])
-        if isinstance(law, Family):
-            found[index] = WithPrior(law, renaming) if law.parameters else renaming.apply(law.given({}))
+        if isinstance(law, Law) or not law.family.parameters:
+            found[index] = renaming.apply(law if isinstance(law, Law) else law.family.given({}))
         else:
-            found[index] = renaming.apply(law)
+            found[index] = WithPrior(law.family, renaming)
+    rows = [samples.rows(position) for position in range(len(pilots))]
+    if isinstance(target, Uncertain):
+        target = _predictive(target, rows, list(found.values()), np.random.default_rng(0))
+    found |= {index: _pilot(score_rows(target.log_density, own), names[index]) for index, own in zip(pilots, rows)}
     return target, labels, [found[index] for index in range(len(members))]
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
+from likeliest._hypothesis.belief import Belief, Uncertain, scorable
 from likeliest._laws.distribution import VALUE, read_distribution
-from likeliest._laws.family import Family
 from likeliest._laws.model import read_model
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.running import Model, arguments, model_name
@@ -34,28 +34,26 @@ class Samples:
     columns: dict[str, list[Column]]
     sizes: list[int]
 
+    def rows(self, index: int) -> Rows:
+        """One sample, whole and in float64."""
+        return {name: np.asarray(column[index][:], float) for name, column in self.columns.items()}
+
+    def complete_rows(self, index: int) -> Rows:
+        """One sample without its rows that have a missing value."""
+        rows = self.rows(index)
+        is_missing = np.logical_or.reduce([np.isnan(c).reshape(len(c), -1).any(1) for c in rows.values()])
+        return {name: column[~is_missing] for name, column in rows.items()} if is_missing.any() else rows
+
 
 def check_is_law(law: Any, name: str) -> None:
     """Refuse what is neither a distribution nor a model."""
     if isinstance(law, type) and issubclass(law, dist.Distribution):
         raise TypeError(f"{name} is the class {law.__name__}. Give it parameters, as in Normal(0, 1).")
-    if not callable(law) or type(law).__module__.startswith("scipy."):
+    if not (callable(law) or isinstance(law, Belief)) or type(law).__module__.startswith("scipy."):
         raise TypeError(f"{name} must be a NumPyro distribution or model, not {type(law).__name__}.")
 
 
-def fixed_law(family: Family) -> Law:
-    """The one law of a model that is used as a hypothesis."""
-    if isinstance(family.density, str):
-        raise ValueError(family.density)
-    if family.parameters:
-        raise ValueError(
-            f"Site {next(iter(family.parameters))!r} of the hypothesis is a parameter with a prior, and a hypothesis "
-            "must have none. Fix its value, for example with numpyro.handlers.substitute."
-        )
-    return family.given({})
-
-
-def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law]:
+def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law | Uncertain]:
     """At least two samples, none empty, and the law that scores them."""
     check_is_law(hypothesis, "hypothesis")
     labels, members = labelled(samples, "samples")
@@ -67,19 +65,29 @@ def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law]:
 
 def read_labelled(
     names: Names, members: list[Any], hypothesis: Any, ignored: Sequence[Hashable]
-) -> tuple[Samples, Law]:
+) -> tuple[Samples, Law | Uncertain]:
     """Any number of samples, without their ``ignored`` columns, and the law that scores them."""
+    belief = hypothesis if isinstance(hypothesis, Belief) else Belief(hypothesis)
+    hypothesis = belief.model
     is_distribution = isinstance(hypothesis, dist.Distribution)
     if is_distribution:
         columns = {VALUE: read_arrays(members, names, ignored)}
     else:
-        columns = _read_arguments(hypothesis, members, names, ignored)
+        columns = _read_arguments(hypothesis, members, names, ignored, belief.column_order)
     sizes = [column.shape[0] for column in next(iter(columns.values()))]
     if 0 in sizes:
         raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
+    law: Law | Uncertain
     law = (
-        read_distribution(hypothesis) if is_distribution else fixed_law(read_model(hypothesis, _probe(columns, names)))
+        read_distribution(hypothesis)
+        if is_distribution
+        else scorable(belief.law(read_model(hypothesis, probe_rows(columns, names))))
     )
+    if belief.example is not None and {n: c.shape[1:] for n, c in belief.example.items()} != dict(law.columns):
+        for name in belief.example.keys() - columns.keys():
+            raise ValueError(f"{names[0]} has no column {name!r}, which the hypothesis's reference data have. Add it.")
+        for name, column in belief.example.items():
+            fit_shape(columns[name][0], column.shape[1:], names[0])
     for name, shape in law.columns.items():
         for index, column in enumerate(columns[name]):
             if column.shape[1:] != shape:
@@ -88,7 +96,7 @@ def read_labelled(
 
 
 def _read_arguments(
-    model: Model, members: list[Any], names: Names, ignored: Sequence[Hashable]
+    model: Model, members: list[Any], names: Names, ignored: Sequence[Hashable], order: Sequence[Hashable]
 ) -> dict[str, list[Column]]:
     """A table goes to a model by column name, and an array to its first argument."""
     parameters = arguments(model)
@@ -105,13 +113,13 @@ def _read_arguments(
                 f"The model {model_name(model)} needs the columns {required}, but the samples are bare arrays. "
                 "Pass each as a DataFrame or a mapping of columns."
             )
-        return {first: read_arrays(members, names, ignored)}
+        return {first: read_arrays(members, names, ignored, order)}
     wanted = [name for name in parameters if name in found or name in required] or unset
     rows = [read_table(m if is_table(m) else {first: m}, wanted, names[i]) for i, m in enumerate(members)]
     return {name: [row[name] for row in rows] for name in wanted}
 
 
-def _probe(columns: dict[str, list[Column]], names: Names) -> Rows:
+def probe_rows(columns: dict[str, list[Column]], names: Names) -> Rows:
     """A few whole rows from across the samples, to try a model on."""
     picks = np.unique(np.linspace(0, len(names) - 1, _PROBE_ROWS).astype(int))
     probe = {}

@@ -1,9 +1,11 @@
 """A heavy-tailed mixture about a posterior's modes, as a proposal for evidence and for crossing between modes."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import chdtri, gammaln, logsumexp, ndtri
+from scipy.stats import qmc
 
 from likeliest._inference.chains import Chains, Run
 from likeliest._inference.modes import Modes
@@ -18,8 +20,7 @@ _MOST_PROPOSALS_FOR_A_DRAW = 64
 class Mixture:
     """About each mode, a Gaussian and, for safety, a Student t of the same shape."""
 
-    def __init__(self, references: Sequence[Reference], log_masses: np.ndarray) -> None:
-        shares = np.exp(log_masses - logsumexp(log_masses)) + 0.05 / len(references)
+    def __init__(self, references: Sequence[Reference], shares: np.ndarray) -> None:
         self.references, self.shares = references, shares / shares.sum()
 
     def weighted_draws(
@@ -48,6 +49,21 @@ class Mixture:
         return np.logaddexp.reduce(terms)
 
 
+def quasi_random_points(reference: Reference, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points from one mode's part of a :class:`Mixture`, by randomly shifting Sobol's; ``count`` is a power of 2."""
+    size = len(reference.mean)
+    digits = _sobol_digits(size + 1, count) ^ rng.integers(2**30, size=size + 1)
+    uniform = (digits + rng.random(digits.shape)) / 2**30
+    is_heavy, white = uniform[:, 0] < _HEAVY_SHARE, ndtri(uniform[:, 1:])
+    white[is_heavy] /= np.sqrt(chdtri(_HEAVY_DEGREES, uniform[is_heavy, :1] / _HEAVY_SHARE) / _HEAVY_DEGREES)
+    return reference.colour(white)
+
+
+@functools.lru_cache(maxsize=8)
+def _sobol_digits(size: int, count: int) -> np.ndarray:
+    return (qmc.Sobol(size, rng=0).random(count) * 2**30).astype(np.int64)
+
+
 def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, np.ndarray]:
     """Widen each mode's Gaussian to what short chains find there. Also returns their draws."""
     references, draws = [], []
@@ -59,7 +75,8 @@ def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) ->
         # The draws' own covariance has the full width, but costs accuracy if the fit is already close or they are few.
         is_close = chains.num_steps == 1 or posterior.target.dimension > 12
         references.append(chains.reference if is_close else from_points(draws[-1], chains.reference))
-    return Mixture(references, modes.log_masses), np.vstack(draws)
+    shares = np.exp(modes.log_masses - logsumexp(modes.log_masses)) + 0.05 / len(references)
+    return Mixture(references, shares), np.vstack(draws)
 
 
 def cross_modes(

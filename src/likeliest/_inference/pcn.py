@@ -169,7 +169,9 @@ class PCN(MCMCKernel):
 
 def _same(first: Posterior, second: Posterior) -> bool:
     (leaves, structure), (others, other_structure) = jax.tree.flatten(first.target), jax.tree.flatten(second.target)
-    return operator.eq(structure, other_structure) and all(np.array_equal(a, b, equal_nan=True) for a, b in zip(leaves, others))
+    return operator.eq(structure, other_structure) and all(
+        np.array_equal(a, b, equal_nan=True) for a, b in zip(leaves, others)
+    )
 
 
 @jax.jit
@@ -186,7 +188,9 @@ def _start(
         return attempt + 1, point, target.log_density(point)
 
     _, point, value = jax.lax.while_loop(
-        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS), retreat, (jnp.zeros((), int), point, jnp.full((), jnp.nan))
+        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS),
+        retreat,
+        (jnp.zeros((), int), point, jnp.full((), jnp.nan)),
     )
     zero, count = jnp.zeros(()), jnp.zeros((), int)
     return PCNState(count, point, -value, zero, zero, jnp.zeros((), bool), count, PCNAdaptState(zero + angle), rng_key)

@@ -228,7 +228,9 @@ def _runs(
         sampled, reference, starts = posterior, chains.reference, chains.points
         if is_centred:
             sampled, reference = Posterior(posterior.call, posterior.hierarchical), standard(starts.shape[1], 0)
-            starts = dispersed_starts(functools.partial(log_densities, sampled.target), num_chains, starts.shape[1], rng)
+            starts = dispersed_starts(
+                functools.partial(log_densities, sampled.target), num_chains, starts.shape[1], rng
+            )
         counts = num_warmup, num_samples, thinning
         return "nuts", sampled, run_nuts(sampled.target, reference, starts, counts, acceptance, rng, bar.update), doubts
 
@@ -250,8 +252,8 @@ def _groups(target: Target, points: jax.Array, *, with_likelihood: bool) -> tupl
     )
 
 
-def to_datatree(attempt: Attempt, log_likelihood: bool) -> "DataTree":
-    """The draws in the model's own terms, for ArviZ."""
+def to_datatree(attempt: Attempt, log_likelihood: bool, data: dict[str, np.ndarray] | None = None) -> "DataTree":
+    """The draws in the model's own terms, for ArviZ. ``data`` are observations that the model holds as a factor."""
     from arviz_base import from_dict
 
     posterior, (points, stats), (r_hat, ess, problems) = attempt.posterior, attempt.run, attempt.diagnosis
@@ -266,7 +268,7 @@ def to_datatree(attempt: Attempt, log_likelihood: bool) -> "DataTree":
     groups = {
         "posterior": by_chain(values),
         "sample_stats": {name: value.T for name, value in stats.items()},
-        "observed_data": {name: value[0] for name, value in observed.items()},
+        "observed_data": {name: value[0] for name, value in observed.items()} | (data or {}),
         "log_likelihood": by_chain(pointwise),
     }
     taken = {*values, *observed, "chain", "draw"}  # xarray does not let a dimension share a variable's name

@@ -1,6 +1,7 @@
 """A model once it has been read: a law of one row for each value of its parameters."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.tree_util import Partial
 
 from likeliest._laws.independence import as_one_row
 from likeliest._laws.protocol import CannotSimulate, Law, Parameters, Rows, Sampler, Shape
+from likeliest._laws.running import Reading
 from likeliest._runtime.traced import Traced
 
 _STATIC = {"static": True}
@@ -48,6 +50,12 @@ class RowDensity:
         return value
 
 
+def pick_one(table: dict[str, Any], key: jax.Array) -> dict[str, Any]:
+    """One row of a table, at random."""
+    index = jax.random.randint(key, (), 0, len(next(iter(table.values()))))
+    return {name: jnp.asarray(column)[index] for name, column in table.items()}
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RowSampler:
@@ -57,11 +65,16 @@ class RowSampler:
     blank: Rows
     """A row of zeros, with the row's latents."""
     columns: tuple[str, ...] = field(metadata=_STATIC)
+    example: Rows = field(default_factory=dict)
+    """Rows of covariates, to draw from when none are given."""
 
     def __call__(self, parameters: Parameters, key: jax.Array, size: int, covariates: Rows) -> Rows:
         return jax.vmap(functools.partial(self.draw_one, parameters))(jax.random.split(key, size), covariates)
 
     def draw_one(self, parameters: Parameters, key: jax.Array, covariates: Rows) -> Rows:
+        if self.example and not covariates:
+            key, row_key = jax.random.split(key)
+            covariates = pick_one(self.example, row_key)
         row = self.one_row(key, parameters, as_one_row(self.blank | covariates))
         return {name: row[name][0] for name in self.columns}
 
@@ -75,8 +88,9 @@ class Family:
     parameters: dict[str, jax.ShapeDtypeStruct]
     density: RowDensity | str
     row_sampler: RowSampler | str
-    prior_sampler: Traced | str
-    """From a key to one draw of the parameters."""
+    prior_sampler: Callable[[jax.Array], Parameters] | str
+    """A pytree, from a key to one draw of the parameters."""
+    reading: Reading
 
     def given(self, parameters: Parameters) -> Law:
         """The law at one value of the parameters."""

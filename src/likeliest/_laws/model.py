@@ -109,6 +109,7 @@ def _read(reading: Reading, probe: Rows) -> Family:
         f"Site {on_prior[0]!r} changes the prior of {reading.name}, so the prior cannot be drawn from."
         if on_prior
         else _prior_sampler(reading, parameters),
+        reading,
     )
 
 

@@ -111,10 +111,14 @@ class Reading:
             name: jax.ShapeDtypeStruct((size, *shape), float) for name, shape in {**self.shapes, **self.hidden}.items()
         }
 
-    def sites(self, rows: Rows, fill: Callable[[Site], Any]) -> dict[str, Site]:
-        """Run the model and return its sample sites."""
+    def call(self, rows: Rows) -> None:
+        """Run the model under whatever handlers are active."""
         given = {name: rows[name].astype(self.types[name]) for name in self.shapes}
         leading = [given.pop(name) for name, p in arguments(self.model).items() if p.kind is p.POSITIONAL_ONLY]
+        self.model(*leading, **given)
+
+    def sites(self, rows: Rows, fill: Callable[[Site], Any]) -> dict[str, Site]:
+        """Run the model and return its sample sites."""
 
         def checked(site: Site) -> Any:
             name = site["name"]
@@ -126,7 +130,7 @@ class Reading:
                 raise Unsuitable(f"The samples have no column {name!r}, but {self.name} observes {name!r}. Add it.")
             return fill(site)
 
-        sites = run_model(lambda: self.model(*leading, **given), checked)
+        sites = run_model(lambda: self.call(rows), checked)
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
     def terms(self, parameters: Parameters, rows: Rows) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:

@@ -124,10 +124,11 @@ class SideBySide:
         return np.concatenate([column[rows] for column in self._columns], axis=1, dtype=float)
 
 
-def read_arrays(samples: Sequence[Any], names: Sequence[str], ignored: Sequence[Hashable] = ()) -> list[Column]:
-    """Each sample as one array. The columns of tables are matched by name to those of the first table."""
+def read_arrays(
+    samples: Sequence[Any], names: Sequence[str], ignored: Sequence[Hashable] = (), order: Sequence[Hashable] = ()
+) -> list[Column]:
+    """Each sample as one array. The columns of tables are matched by name to ``order``, or to the first table's."""
     arrays: list[Column] = []
-    order = None
     for index, sample in enumerate(samples):
         if type(sample) is np.ndarray and sample.ndim and sample.dtype.kind in "biuf":
             arrays.append(sample)
@@ -144,7 +145,7 @@ def read_arrays(samples: Sequence[Any], names: Sequence[str], ignored: Sequence[
                         f"{names[index]} has the columns {own}, but an earlier table has {order}. "
                         "Give all the same names, or pass arrays."
                     )
-                own = order
+                own = list(order)
             columns = list(read_table(sample, own, names[index]).values())
             arrays.append(columns[0] if len(columns) == 1 else SideBySide(columns))
     return arrays
@@ -172,4 +173,4 @@ class Names(Sequence[str]):
         return len(self.labels)
 
     def __getitem__(self, index: Any) -> Any:
-        return f"{self._kind} {self.labels[index]!r}"
+        return self._kind if list(self.labels[:2]) == [None] else f"{self._kind} {self.labels[index]!r}"

@@ -1,0 +1,198 @@
+"""The three criteria for a hypothesis whose parameters are uncertain."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from likeliest._assignment.moments import Moments, moments_of_runs
+from likeliest._assignment.prior_typicality import typicality_under_priors
+from likeliest._assignment.result import Assignment
+from likeliest._assignment.scoring import Scored, mean_scores, score_samples
+from likeliest._hypothesis.belief import Uncertain
+from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
+from likeliest._hypothesis.predictive import BATCHES, CHUNK, matrices
+from likeliest._hypothesis.read import Samples
+from likeliest._inference.diagnostics import ConvergenceWarning
+from likeliest._laws.protocol import Rows
+from likeliest._runtime.ties import rounding
+from likeliest._scores.atoms import jackknife_error
+
+_SMALL_SHARE = 0.1  # of the sampling error
+_MOST_SUBSAMPLES = 256
+_CONTESTS = 2**22
+
+
+def assign_with_priors(
+    hypothesis: Uncertain, data: Samples, criterion: str, omit_missing: bool, entropy: tuple[int, ...]
+) -> Assignment:
+    """As :func:`assign`. The predictive pass also checks the rows, and the typicality is always of its scores."""
+    rng = np.random.default_rng(entropy)
+    pool = Pool(hypothesis, rng)
+    scored, errors = _predictive(pool, hypothesis, data, omit_missing)
+    scores, chances = mean_scores(scored, data), None
+    samples = (
+        [data.complete_rows(i) for i in range(len(scores))]
+        if criterion != "predictive" or hypothesis.family.covariates
+        else []
+    )
+    covariates = [{name: rows[name].copy() for name in hypothesis.family.covariates} for rows in samples]
+    typicality = functools.partial(
+        typicality_under_priors, pool.plain(), scores, scored.moments.count, covariates, entropy
+    )
+    if criterion == "evidence":
+        values, moments, errors = _evidence(Pool(hypothesis, rng), samples, rng)
+    elif criterion == "posterior":
+        chances, moments, errors = _posterior(pool, samples, scored.impossible > 0, rng)
+        values = moments.mean
+    if criterion != "predictive":
+        scores = np.where(scored.impossible, -np.inf, values)
+        scored = scored._replace(moments=moments._replace(count=scored.moments.count))
+        if np.isneginf(scores).all():
+            raise ValueError(
+                "No value of the parameters makes all the observations of any one sample possible. Widen the priors."
+            )
+
+    caveats, errors = hypothesis.belief.caveats, np.where(np.isfinite(scores), errors, 0.0)
+    if criterion != "posterior" and (errors > np.maximum(_sampling_error(scored.moments), 0.05)).any():
+        caveats += (
+            f"Averaging over the parameters left a Monte Carlo error of up to {errors.max():.2g} in the scores, "
+            "and such scores tend to be too low. Use more posterior draws, Hypothesis.fit, or tighter priors.",
+        )
+        warnings.warn(caveats[-1], ConvergenceWarning, stacklevel=3)
+    return Assignment(data.names.labels, scores, scored, typicality, errors, chances, caveats)
+
+
+def _sampling_error(moments: Moments) -> np.ndarray:
+    return np.sqrt(moments.squares) / np.maximum(moments.count, 1)
+
+
+class _PredictiveScorer:
+    """Scores rows, while adding up each sample's Monte Carlo error and keeping the rows that have most."""
+
+    def __init__(self, pool: Pool, count: int) -> None:
+        self.pool, self.totals = pool, np.zeros((count, 2 + BATCHES))
+        self.worst_errors, self.worst = (
+            np.empty(0),
+            {name: np.empty((0, *s)) for name, s in pool.family.columns.items()},
+        )
+
+    def __call__(self, rows: Rows, owners: np.ndarray) -> np.ndarray:
+        versions = self.pool.versions({name: column[:, None] for name, column in rows.items()})
+        finite = np.isfinite(versions).all(1)
+        np.add.at(self.totals, owners[finite], versions[finite] - versions[finite, :1])
+        errors = np.append(self.worst_errors, errors_of(versions))
+        # Both the worst rows and a spread of the others, so that no sample is left unserved.
+        kept = np.argsort(-errors, kind="stable")[: max((errors > TOLERANCE).sum(), 1)]
+        kept = np.unique(np.append(kept[: Pool.WORST_ROWS // 2], kept[:: -(-2 * len(kept) // Pool.WORST_ROWS)]))
+        self.worst_errors, self.worst = (
+            errors[kept],
+            {name: np.concatenate([self.worst[name], rows[name]])[kept] for name in rows},
+        )
+        return versions[:, 0]
+
+
+def _predictive(pool: Pool, hypothesis: Uncertain, data: Samples, omit_missing: bool) -> tuple[Scored, np.ndarray]:
+    for remaining in reversed(range(4)):
+        scorer = _PredictiveScorer(pool, len(data.sizes))
+        scored = score_samples(hypothesis, data, omit_missing, scorer)
+        errors = jackknife_error(scorer.totals) / np.maximum(scored.moments.count, 1)
+        wanted = np.clip(_SMALL_SHARE * _sampling_error(scored.moments), TOLERANCE / 4, TOLERANCE)
+        if not remaining or (
+            (errors <= wanted).all() and not scored.impossible.any() and scorer.worst_errors.max() < 0.5
+        ):
+            break
+        if not pool.improve(
+            {name: column[:, None] for name, column in scorer.worst.items()}, pool.affordable(sum(data.sizes))
+        ):
+            break
+    return scored, errors
+
+
+def _sizes(samples: Sequence[Rows]) -> np.ndarray:
+    return np.array([len(next(iter(rows.values()))) for rows in samples])
+
+
+def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> tuple[np.ndarray, Moments, np.ndarray]:
+    """The log evidence for each observation, averaged over subsamples of the smallest size."""
+    sizes = _sizes(samples)
+    size = sizes.min()
+    # Subsamples run through a shuffled sample, and go round again so that each row counts about equally.
+    counts = np.where(sizes == size, 1, np.minimum(np.maximum(-(-2 * sizes // size), 16), _MOST_SUBSAMPLES))
+    chosen = [_subsamples(n, size, count, rng) for n, count in zip(sizes, counts)]
+    units = {name: np.concatenate([rows[name][index] for rows, index in zip(samples, chosen)]) for name in samples[0]}
+    pool.improve(units, pool.affordable(counts.sum() * size))
+    versions = pool.versions(units)
+    possible = np.isfinite(versions).all(1)
+    influence = np.where(possible[:, None], pool.influence(units, versions[:, 0]), 0)
+    scores, spread, errors = np.zeros(len(sizes)), np.zeros((4, len(sizes))), np.zeros(len(sizes))
+    for index, (own, stop) in enumerate(zip(chosen, counts.cumsum())):
+        place = slice(stop - len(own), stop)
+        if not possible[place].all():
+            scores[index] = -np.inf
+            continue
+        scores[index], uses = versions[place, 0].mean() / size, np.bincount(own.ravel())
+        by_row = np.bincount(own.ravel(), influence[place].ravel())[uses > 0] / uses[uses > 0]
+        spread[:, index] = np.ravel(moments_of_runs(by_row, np.array([len(by_row)])))
+        spread[2:, index] *= (sizes[index] / len(by_row)) ** np.array([2, 3])  # as if only the rows used had been seen
+        # The choice of subsamples adds whatever the rows' own influence does not explain, and their uneven use.
+        unexplained = versions[place, 0] / size - influence[place].mean(1)
+        uneven = influence[place].mean() - by_row.mean()
+        scores[index] -= uneven
+        errors[index] = np.hypot(jackknife_error(versions[place].mean(0)) / size, unexplained.std() / np.sqrt(len(own)))
+    return scores, Moments(sizes, scores, *spread[2:]), errors
+
+
+def _subsamples(n: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of indices, each without repeats, taken in turn from as many shuffles as it needs."""
+    each = n // size
+    shuffles = [rng.permutation(n)[: each * size].reshape(each, size) for _ in range(-(-count // each))]
+    return np.vstack(shuffles)[:count] if count > 1 else np.arange(n)[None]
+
+
+def _posterior(
+    pool: Pool, samples: Sequence[Rows], is_impossible: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, Moments, np.ndarray]:
+    """The chance that each sample has the highest expected score, with the parameters drawn too."""
+    sizes, slabs = _sizes(samples), pool.plain().slabs
+    rows = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
+    owners = np.arange(len(sizes)).repeat(sizes)
+    row_sums, row_counts, sums = np.zeros(len(owners)), np.zeros(len(owners)), []
+    for slab in slabs:
+        is_real = np.isfinite(np.ravel(slab.log_weights))
+        own = np.zeros((3, len(is_real), len(sizes)))
+        for place, matrix in matrices(pool.density, slab, rows):
+            finite = np.isfinite(matrix) & is_real[:, None]
+            matrix = np.where(finite, np.maximum(matrix, -1e100), 0)
+            row_sums[place] += matrix.sum(0)
+            row_counts[place] += finite.sum(0)
+            present, starts = np.unique(owners[place], return_index=True)
+            for total, terms in zip(own, (matrix, matrix**2, ~finite)):
+                total[:, present] += np.add.reduceat(terms, starts, axis=1, dtype=float)
+        sums.append(own.reshape(3, BATCHES, CHUNK, -1))
+    first, second, excluded = np.concatenate(sums, axis=2)
+    means = np.where((excluded > 0) | is_impossible, -np.inf, first / sizes)
+    variances = np.maximum(second - first**2 / sizes, 0) / np.maximum(sizes - 1, 1)
+    # A sample that shows no spread of its own is given that of all the rows together.
+    together = np.maximum(second.sum(-1) / sizes.sum() - (first.sum(-1) / sizes.sum()) ** 2, 0)[..., None]
+    scales = np.sqrt(np.where(variances > 1e-13 * second / sizes, variances, together) / sizes) + rounding(
+        first / sizes
+    )
+
+    contested = np.isfinite(means).any(-1)
+    if not contested.any():
+        raise ValueError(
+            "No draw of the parameters makes all the observations of any one sample possible. Widen the priors."
+        )
+    wins = np.zeros(len(sizes))
+    for _ in range(int(np.clip(_CONTESTS // means.size, 1, 32))):
+        noise = rng.standard_t(np.maximum(sizes - 1, 1), means[contested].shape)
+        wins += np.bincount((means[contested] + scales[contested] * noise).argmax(1), minlength=len(sizes))
+    moments = moments_of_runs(row_sums / np.maximum(row_counts, 1), sizes)
+    _, twins = np.unique(np.round([sizes, moments.mean, moments.squares], 10), axis=1, return_inverse=True)
+    chances = (np.bincount(twins.ravel(), wins) / np.bincount(twins.ravel()))[twins.ravel()] / wins.sum()
+    # What all the samples share at a draw cancels in any comparison of them.
+    centred = np.where(np.isfinite(means), first / sizes - (first / sizes).mean(-1, keepdims=True), 0)
+    by_batch = centred.sum(1) / np.maximum(contested.sum(1), 1)[:, None]
+    return chances, moments, by_batch.std(0, ddof=1) / np.sqrt(BATCHES)

@@ -1,0 +1,254 @@
+"""A hypothesis that is known only up to its parameters."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro.infer import MCMC
+
+from likeliest._hypothesis.belief import Belief, Uncertain
+from likeliest._hypothesis.candidates import read_law
+from likeliest._hypothesis.joint import posterior_given
+from likeliest._hypothesis.pool import TOLERANCE, Pool, draw_parameters, errors_of
+from likeliest._hypothesis.predictive import marginal_sampler
+from likeliest._hypothesis.read import check_is_law, read_labelled
+from likeliest._inference.diagnostics import ConvergenceWarning, diagnose
+from likeliest._inference.posterior import best_attempt, convergence_message, read_settings, to_datatree
+from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
+from likeliest._laws.family import available
+from likeliest._laws.protocol import Law, Rows
+from likeliest._laws.running import arguments, model_name
+from likeliest._laws.samples import Names, is_table
+from likeliest._runtime.checks import check_choice, check_count
+from likeliest._runtime.precision import require_float64
+from likeliest._runtime.seeds import Seed, key_bits, read_seed
+
+_ROWS_AT_ONCE = 2**15
+
+
+class Hypothesis(Belief):
+    """A NumPyro model with a prior or a posterior on its parameters. It is accepted wherever a law is.
+
+    Parameters
+    ----------
+    model
+        A NumPyro model whose arguments are the data.
+    posterior
+        Draws that you already have: a finished ``MCMC`` object, an ArviZ DataTree, or a dict of arrays with
+        draws on the first axis, such as an SVI guide's samples. Without them the parameters have their prior.
+    example
+        A sample that shows the shape of an observation, and whose covariates are resampled in simulations.
+
+    Attributes
+    ----------
+    posterior
+        An ArviZ DataTree, or None for a prior.
+
+    Examples
+    --------
+    Learn a failure rate from four lifetimes, then ask which batch looks like them.
+
+    >>> import likeliest as lk
+    >>> import numpyro, numpyro.distributions as dist
+    >>> def lifetime(x=None):
+    ...     numpyro.sample("x", dist.Exponential(numpyro.sample("rate", dist.Gamma(2.0, 1.0))), obs=x)
+    >>> fitted = lk.Hypothesis(lifetime).fit([0.4, 2.5, 1.1, 3.0])
+    >>> lk.assign({"A": [9.0, 14.2, 6.1], "B": [1.2, 0.3, 2.2]}, fitted).best
+    'B'
+    """
+
+    posterior: Any
+
+    def __init__(self, model: Any, posterior: Any = None, example: Any = None) -> None:
+        require_float64()
+        check_is_law(model, "model")
+        model = model.model if isinstance(model, Belief) else model
+        tree, draws, problems = (None, None, ()) if posterior is None else _read_posterior(posterior)
+        super().__init__(model, draws, problems=problems)
+        vars(self)["posterior"] = tree
+        if example is not None:
+            rows, order, _ = self._read_reference(example, "Example", "omit")
+            vars(self).update(example=rows, column_order=order)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise dataclasses.FrozenInstanceError("A Hypothesis cannot be changed; make a new one.")
+
+    def __repr__(self) -> str:
+        state = "prior" if self.draws is None else f"{len(next(iter(self.draws.values()))):,} posterior draws"
+        return " ".join([f"Hypothesis({model_name(self.model)}, {state})", *self.caveats])
+
+    def _read(self, sample: Any, name: str) -> tuple[Any, Law | Uncertain]:
+        require_float64()
+        return read_labelled(Names(name, [None]), [sample], self, ())
+
+    def _read_reference(self, sample: Any, name: str, nan_policy: str) -> tuple[Rows, list[Any], Law | Uncertain]:
+        samples, law = self._read(sample, name)
+        rows = samples.complete_rows(0) if nan_policy == "omit" else samples.rows(0)
+        _require_finite(rows, name, ", or pass nan_policy='omit'")
+        is_vector = is_table(sample) and not any(column in sample for column in arguments(self.model))
+        return {key: column.copy() for key, column in rows.items()}, list(sample) if is_vector else [], law
+
+    def fit(
+        self,
+        reference: Any,
+        seed: Seed = 0,
+        *,
+        nan_policy: str = "raise",
+        kernel: str = "auto",
+        num_warmup: int = 500,
+        num_samples: int = 1000,
+        num_chains: int = 4,
+        progress_bar: bool = True,
+    ) -> "Hypothesis":
+        """A new hypothesis whose parameters have their posterior given ``reference``, which is one sample.
+
+        The other arguments are those of :func:`sample_posterior`. Fitting a fitted hypothesis adds to its reference.
+        """
+        check_choice("nan_policy", nan_policy, ("raise", "omit"))
+        settings = read_settings(kernel, num_warmup, num_samples, num_chains, 1, progress_bar)
+        if self.draws is not None and not self.is_fitted:
+            raise ValueError("A hypothesis made from your own draws cannot be fitted further. Fit Hypothesis(model).")
+        rows, order, law = self._read_reference(reference, "Reference", nan_policy)
+        if isinstance(law, Law):
+            raise ValueError(
+                "The hypothesis has no parameters to fit. Give a model a site with a prior, or use it as it is."
+            )
+        if self.is_fitted and self.example is not None:
+            rows = {name: np.concatenate([self.example[name], column]) for name, column in rows.items()}
+        attempt = best_attempt(posterior_given(law.family, rows), settings, np.random.default_rng(read_seed(seed)))
+        if attempt.diagnosis.problems:
+            warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
+        tree = to_datatree(attempt, False, {name: rows[name] for name in rows.keys() - law.family.covariates})
+        fitted = Hypothesis(self.model)
+        vars(fitted).update(
+            posterior=tree,
+            draws=_flatten_chains(tree["posterior"]),
+            example=rows,
+            is_fitted=True,
+            column_order=self.column_order or order,
+            problems=tuple(attempt.diagnosis.problems),
+        )
+        return fitted
+
+    def log_prob(self, x: Any, seed: Seed = 0) -> np.ndarray:
+        """The predictive log density of each observation in the sample ``x``.
+
+        Its Monte Carlo error is brought down to about 0.003 where that is possible; above 0.05 a warning gives it.
+        """
+        is_one_number = not is_table(x) and np.ndim(x) == 0
+        samples, law = self._read([x] if is_one_number else x, "Sample")
+        rows = samples.rows(0)
+        _require_finite(rows, "Sample", "")
+        if isinstance(law, Law):
+            values = score_rows(law.log_density, rows)
+        else:
+            values = _log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
+        return values[0] if is_one_number else values
+
+    def sample(self, n: int, seed: Seed = 0, shared: bool = True) -> Any:
+        """``n`` observations, with one draw of the parameters for them all or, if not ``shared``, one for each.
+
+        The result is an array if the model has one column of data, and otherwise a table. Covariates are
+        resampled from the example or the reference.
+        """
+        require_float64()
+        n, rng, law = check_count("n", n), np.random.default_rng(read_seed(seed)), read_law(self, None)
+        if isinstance(law, Law) or not law.family.parameters:
+            sampler = (law if isinstance(law, Law) else law.family.given({})).sampler()
+        elif shared:
+            draws = jax.device_get(draw_parameters(available(law.family.prior_sampler), key_bits(rng)))
+            sampler = law.family.given({name: values[0] for name, values in draws.items()}).sampler()
+        else:
+            sampler = marginal_sampler(law.family)
+        size = block_sizes(row_width(law.columns))[1]
+        blocks = [draw_rows(sampler, key_bits(rng), {}, size=size) for _ in range(0, n, size)]
+        rows = {name: np.concatenate([block[name] for block in blocks])[:n] for name in law.columns}
+        if len(rows) == 1:
+            return next(iter(rows.values()))
+        return rows if any(law.columns.values()) else pd.DataFrame(rows)
+
+
+def _require_finite(rows: Rows, name: str, remedy: str) -> None:
+    for column in rows.values():
+        if not len(column):
+            raise ValueError(f"{name} has only missing values. Pass some observations.")
+        bad = ~np.isfinite(column).reshape(len(column), -1).all(1)
+        if bad.any():
+            raise ValueError(f"{name} has a missing or infinite value in row {bad.argmax()}. Remove it{remedy}.")
+
+
+def _log_predictive(pool: Pool, rows: Rows) -> np.ndarray:
+    count = len(next(iter(rows.values())))
+    units = {name: column[:, None] for name, column in rows.items()}
+    for remaining in reversed(range(3)):
+        chunks = (
+            pool.versions({name: c[at : at + _ROWS_AT_ONCE] for name, c in units.items()})
+            for at in range(0, count, _ROWS_AT_ONCE)
+        )
+        values, errors = np.hstack([(versions[:, 0], errors_of(versions)) for versions in chunks])
+        worst = np.argsort(-errors)[: pool.WORST_ROWS]
+        if (
+            errors.max() <= TOLERANCE
+            or not remaining
+            or not pool.improve({name: c[worst] for name, c in units.items()}, pool.affordable(count))
+        ):
+            break
+    if (errors[np.isfinite(values)] > 0.05).any():
+        message = (
+            f"The predictive log density has a Monte Carlo error of up to {errors[np.isfinite(values)].max():.2g}."
+        )
+        warnings.warn(f"{message} Use more posterior draws, or tighter priors.", ConvergenceWarning, stacklevel=3)
+    return values
+
+
+def _flatten_chains(group: Any) -> dict[str, np.ndarray]:
+    variables = (variable.transpose("chain", "draw", ...) for variable in group.data_vars.values())
+    return {v.name: v.to_numpy().reshape(-1, *v.shape[2:]).copy() for v in variables}
+
+
+def _read_posterior(posterior: Any) -> tuple[Any, dict[str, np.ndarray], tuple[str, ...]]:
+    """The draws as a DataTree and as flat arrays, and what is wrong with them if they came as chains."""
+    import xarray
+    from arviz_base import from_dict
+
+    is_chains = True
+    if isinstance(posterior, MCMC):
+        if posterior.last_state is None:
+            raise ValueError("The MCMC object has no draws yet. Call its run method first.")
+        groups = {"posterior": posterior.get_samples(group_by_chain=True), "sample_stats": {}}
+        groups["sample_stats"] = {
+            k: v for k, v in posterior.get_extra_fields(group_by_chain=True).items() if k == "diverging"
+        }
+        tree = from_dict({name: jax.device_get(group) for name, group in groups.items() if group})
+    elif isinstance(posterior, xarray.DataTree | xarray.Dataset):
+        tree = (
+            posterior
+            if "posterior" in getattr(posterior, "children", ())
+            else xarray.DataTree.from_dict({"posterior": posterior})
+        )
+        if not {"chain", "draw"} <= set(tree["posterior"].dims):
+            raise ValueError("The DataTree needs a posterior group with the dimensions 'chain' and 'draw'.")
+    elif isinstance(posterior, Mapping) and posterior:
+        draws = {name: np.array(values, ndmin=1) for name, values in posterior.items()}
+        if len({len(values) for values in draws.values()}) > 1:
+            counts = {name: len(values) for name, values in draws.items()}
+            raise ValueError(
+                f"The sites have different numbers of posterior draws: {counts}. Put draws on the first axis."
+            )
+        tree, is_chains = from_dict({"posterior": {name: values[None] for name, values in draws.items()}}), False
+    else:
+        raise TypeError(f"posterior must be an MCMC object, a DataTree or a dict of draws, not {posterior!r:.60}.")
+    draws, group = _flatten_chains(tree["posterior"]), tree["posterior"]
+    if not is_chains:
+        return tree, draws, ()
+    if "converged" in group.attrs and not group.attrs["converged"]:
+        return tree, draws, ("the sampler said so",)
+    points = np.hstack([values.reshape(len(values), -1) for values in draws.values()]).astype(float)
+    points = points[:, np.ptp(points, axis=0) > 0].reshape(group.sizes["chain"], group.sizes["draw"], -1).swapaxes(0, 1)
+    has_flags = "sample_stats" in tree.children and "diverging" in tree["sample_stats"]
+    diverging = tree["sample_stats"]["diverging"].to_numpy() if has_flags else np.zeros(1, bool)
+    return tree, draws, tuple(diagnose(points, diverging).problems) if points.size else ("the draws never move",)

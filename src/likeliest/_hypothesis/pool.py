@@ -1,0 +1,271 @@
+"""Weighted values of a hypothesis's parameters, improved until averages over them are accurate.
+
+The pool starts as plain draws from the prior or posterior. Those fail when the prior is vague or the
+data lie in its tail, since few of them give the data any density. It then gains quasi-random points
+from Gaussians fitted to the parameters given the data that were served worst, and all its points are
+weighted as draws from one mixture (multiple importance sampling).
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from scipy.special import logsumexp
+
+from likeliest._hypothesis.belief import Uncertain
+from likeliest._hypothesis.joint import posterior_given
+from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, matrices, predictive_density
+from likeliest._inference.mixture import Mixture, quasi_random_points
+from likeliest._inference.modes import find_modes
+from likeliest._inference.reference import Reference, from_points, standard
+from likeliest._inference.target import Posterior, Target, in_blocks, log_densities
+from likeliest._laws.family import RowDensity
+from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
+from likeliest._laws.running import Site
+from likeliest._runtime.kernel import kernel
+from likeliest._runtime.seeds import as_key, key_bits
+from likeliest._runtime.traced import Traced, trace
+from likeliest._scores.atoms import jackknife_error
+
+TOLERANCE = 0.003
+"""The Monte Carlo error that is aimed at, in the log density of one observation."""
+
+_PRIOR_DRAWS = 4096
+_POOR = 0.03  # an error from which a new Gaussian does more good than more points
+_NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
+
+
+@kernel
+def draw_parameters(sampler: Callable[[jax.Array], Parameters], bits: jax.Array) -> Parameters:
+    """A block of independent draws."""
+    return jax.vmap(sampler)(jax.random.split(as_key(bits), _PRIOR_DRAWS))
+
+
+@kernel
+def _values_at(target: Target, points: jax.Array) -> Parameters:
+    return target.map(target.evaluate, points).values
+
+
+@kernel
+def _points_of(locate: Traced, parameters: Parameters) -> jax.Array:
+    return jax.vmap(locate)(parameters)
+
+
+def _in_batches(values: np.ndarray) -> np.ndarray:
+    """Consecutive runs, so that the batches of a Markov chain are nearly independent too."""
+    values = np.concatenate([values] * -(-BATCHES // len(values)))
+    return values[np.minimum(np.arange(-(-len(values) // BATCHES) * BATCHES), len(values) - 1)].reshape(
+        BATCHES, -1, *values.shape[1:]
+    )
+
+
+class Pool:
+    """Data come to it as units, with shape (units, rows in each, ...), whose rows share the parameters."""
+
+    WORST_ROWS = 512
+    """How many rows are enough to show where the pool is thin."""
+
+    def __init__(self, hypothesis: Uncertain, rng: np.random.Generator) -> None:
+        self.family, self.belief, self.rng = hypothesis.family, hypothesis.belief, rng
+        assert isinstance(self.family.density, RowDensity)
+        self.density, self.is_prior = self.family.density, hypothesis.draws is None
+        self.draws = hypothesis.draws or self._from_prior()
+        self._use_plain_draws()
+        self.gaussians, self._each = list[Reference](), CHUNK // 4
+
+    @staticmethod
+    def affordable(rows: int) -> int:
+        """The size up to which a pool may grow, to be used on this many rows."""
+        return int(np.clip(10**9 // rows, 2**14, 2**18))
+
+    def plain(self) -> "Pool":
+        """The pool as it began, with equally weighted draws."""
+        pool = copy.copy(self)
+        pool._use_plain_draws()
+        return pool
+
+    def _from_prior(self) -> Parameters:
+        if isinstance(self.family.prior_sampler, str):
+            raise CannotSimulate(self.family.prior_sampler)
+        return jax.device_get(draw_parameters(self.family.prior_sampler, key_bits(self.rng)))
+
+    def _use_plain_draws(self) -> None:
+        count = len(next(iter(self.draws.values())))
+        batched = {name: _in_batches(values) for name, values in self.draws.items()}
+        size = next(iter(batched.values())).shape[1] * BATCHES
+        is_real = np.arange(size) < count * -(-BATCHES // count)
+        self._store(batched, np.where(is_real, 0.0, -np.inf).reshape(BATCHES, -1))
+
+    def _store(self, parameters: Parameters, log_weights: np.ndarray) -> None:
+        self.size, spare = log_weights.size, -log_weights.shape[1] % CHUNK
+        log_weights = np.pad(log_weights - logsumexp(log_weights), ((0, 0), (0, spare)), constant_values=-np.inf)
+        padded = {name: np.concatenate([v, v[:, :1].repeat(spare, axis=1)], axis=1) for name, v in parameters.items()}
+        with np.errstate(divide="ignore"):
+            self.batch_weights = logsumexp(log_weights, axis=1)
+        self.slabs = [
+            jax.device_put(
+                Slab({name: v[:, at : at + CHUNK] for name, v in padded.items()}, log_weights[:, at : at + CHUNK])
+            )  # type: ignore[arg-type]
+            for at in range(0, log_weights.shape[1], CHUNK)
+        ]
+
+    def versions(self, units: Rows) -> np.ndarray:
+        """The log average density of each unit, as (units, versions): in all, again, and without each batch."""
+        count, size = next(iter(units.values())).shape[:2]
+        rows = {name: column.reshape(count * size, *column.shape[2:]) for name, column in units.items()}
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if size == 1:
+                sums = batch_sums(self.density, self.slabs, rows)
+            else:
+                totals = (self._unit_totals(slab, rows, size).reshape(BATCHES, CHUNK, -1) for slab in self.slabs)
+                sums = functools.reduce(np.logaddexp, (logsumexp(total, axis=1) for total in totals))
+            top = np.maximum(sums.max(0), -1e300)
+            chosen = np.vstack([np.ones((2, BATCHES)), 1 - np.eye(BATCHES)])
+            shares = np.einsum("vb,bu->uv", chosen, np.exp(sums - top))
+            versions = top[:, None] + np.log(shares / (chosen @ np.exp(self.batch_weights)))
+            # If one batch holds everything, the error is at least as large as its lead over the next.
+            return np.where(
+                shares > 0,
+                versions,
+                np.where(shares[:, :1] > 0, np.maximum(np.sort(sums, 0)[-2], top - 1e3)[:, None], versions),
+            )
+
+    def _unit_totals(self, slab: Slab, rows: Rows, size: int) -> np.ndarray:
+        """The log weight plus each unit's log likelihood, as (values, units)."""
+        weights = np.asarray(slab.log_weights).reshape(-1, 1)
+        totals = np.zeros((len(weights), len(next(iter(rows.values()))) // size))
+        for place, matrix in matrices(self.density, slab, rows):
+            starts = np.maximum(np.arange(-(place.start % size), matrix.shape[1], size), 0)
+            totals[:, place.start // size :][:, : len(starts)] += np.add.reduceat(matrix, starts, axis=1)
+        return np.where(weights > -np.inf, totals + weights, -np.inf)
+
+    def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:
+        """How much each row adds to its unit's log average: its mean log density given the whole unit."""
+        count, size = next(iter(units.values())).shape[:2]
+        rows = {name: column.reshape(count * size, *column.shape[2:]) for name, column in units.items()}
+        found = np.zeros(count * size)
+        for slab in self.slabs:
+            chances = np.exp(self._unit_totals(slab, rows, size) - np.maximum(log_averages, -1e300))
+            for place, matrix in matrices(self.density, slab, rows):
+                own = chances[:, np.arange(place.start, place.stop) // size]
+                found[place] += np.einsum("vr,vr->r", own, np.where(own > 0, matrix, 0))
+        return found.reshape(count, size)
+
+    def predictive(self) -> LogDensity:
+        """The predictive log density, for other compiled code."""
+        return Partial(predictive_density, self.density, jax.tree.map(lambda *parts: np.stack(parts), *self.slabs))
+
+    def improve(self, units: Rows, most: int) -> bool:
+        """Work on the pool until these units are served well or it has ``most`` points; false if it did not change."""
+        if not (self.is_prior or self.belief.is_fitted):
+            return False  # the density behind a user's own draws is unknown
+        size, changed = next(iter(units.values())).shape[1], False
+        tolerance, has_own = min(TOLERANCE * size, _POOR), np.zeros(len(next(iter(units.values()))), bool)
+        for _ in range(_MOST_ROUNDS):
+            errors = errors_of(self.versions(units))
+            if (
+                not (errors > tolerance).any()
+                or (np.isinf(errors[errors > tolerance]) & has_own[errors > tolerance]).all()
+            ):
+                break
+            if any(kind.dtype.kind != "f" for kind in self.family.parameters.values()):
+                if 2 * self.size > most:
+                    break
+                blocks = [self.draws, *(self._from_prior() for _ in range(self.size // _PRIOR_DRAWS))]
+                self.draws = {name: np.concatenate([block[name] for block in blocks]) for name in self.draws}
+                self._use_plain_draws()
+                changed = True
+                continue
+            is_first = not self.gaussians
+            if is_first:
+                self._prepare({name: column[0] for name, column in units.items()})
+            poor = np.flatnonzero((errors > _POOR) & ~has_own)
+            if len(poor) and len(self.gaussians) < _MOST_GAUSSIANS:
+                poor = poor[np.argsort(-errors[poor], kind="stable")]
+                for index in poor[:: -(-len(poor) // min(_NEW_AT_ONCE, 4 * len(self.gaussians)))]:
+                    self.gaussians += self._fit({name: column[index] for name, column in units.items()})
+                    has_own[index] = True
+            elif not is_first:
+                if 2 * self.size > most:
+                    break
+                self._each *= 4 if 4 * self.size <= most else 2
+            self._mix()
+            changed = True
+        return changed
+
+    def _given(self, rows: Rows | None) -> Posterior:
+        known = [] if self.is_prior or self.belief.example is None else [self.belief.example]
+        parts = [*known, *([rows] if rows else [])] or [self._shapes]
+        joined = {
+            name: np.concatenate([part[name].reshape(-1, *shape) for part in parts])
+            for name, shape in self.family.columns.items()
+        }
+        return posterior_given(self.family, joined, use_rows=bool(known or rows))
+
+    def _prepare(self, shapes: Rows) -> None:
+        """Find the plain draws' place in the sampler's coordinates, and the first Gaussian, which covers them."""
+        self._shapes = shapes
+        self._posterior = posterior = self._given(None)
+
+        def locate(values: Parameters) -> jax.Array:
+            def value_of(site: Site) -> jax.Array:
+                return values[site["name"]]
+
+            return posterior.locate(value_of)
+
+        points = np.asarray(_points_of(trace(locate, self.family.parameters), self.draws))
+        points = np.nan_to_num(points).clip(-1e6, 1e6)
+        size = points.shape[1]
+        self._plain = _in_batches(points[: len(points) // BATCHES * BATCHES])
+        self.gaussians = [from_points(points, standard(size))]
+
+    def _fit(self, rows: Rows) -> list[Reference]:
+        try:
+            return find_modes(self._given(rows), self.rng).references[:4]
+        except ValueError:  # the rows are impossible whatever the parameters
+            return []
+
+    def _mix(self) -> None:
+        """Draw from every Gaussian, and weight all the points by the density over that of their mixture."""
+        counts = np.array(
+            [
+                self._each * max(8, 2 ** (len(self.gaussians) // 4).bit_length()),
+                *[self._each] * (len(self.gaussians) - 1),
+            ]
+        )
+        batches = [
+            np.vstack([quasi_random_points(g, n, self.rng) for g, n in zip(self.gaussians, counts)])
+            for _ in range(BATCHES)
+        ]
+        points = np.concatenate([self._plain, batches], axis=1)
+        flat, target = points.reshape(-1, points.shape[-1]), self._posterior.target
+        log_density = log_densities(target, flat)
+        proposed = Mixture(self.gaussians, counts / counts.sum()).log_density(flat) + np.log(BATCHES * counts.sum())
+        # The plain draws' density is the posterior's, whose constant solves the bridge sampling equation.
+        plain = log_density + np.log(self._plain.shape[1] * BATCHES)
+        log_constant = (
+            0.0
+            if self.is_prior
+            else np.median((log_density - proposed)[: self._plain.shape[1]]) + np.log(BATCHES * counts.sum())
+        )
+        for _ in range(0 if self.is_prior else 30):
+            log_constant = logsumexp(log_density - np.logaddexp(plain - log_constant, proposed))
+        log_weights = log_density - np.logaddexp(plain - log_constant, proposed)
+        values = in_blocks(_values_at, target, flat, 1024)
+        usable = np.isfinite(log_weights) & (log_weights > log_weights.max() - 1e12)
+        for name in self.family.parameters:  # far out, a scale can underflow to 0 or overflow
+            value = np.abs(values[name].reshape(len(flat), -1))
+            usable &= ((value < 1e100) & ((value > 1e-100) | (value == 0) & (self.draws[name] == 0).any())).all(1)
+        parameters = {
+            name: values[name].reshape(*points.shape[:2], *kind.shape) for name, kind in self.family.parameters.items()
+        }
+        self._store(parameters, np.where(usable, log_weights, -np.inf).reshape(points.shape[:2]))
+
+
+def errors_of(versions: np.ndarray) -> np.ndarray:
+    """The Monte Carlo error of each value; infinite where no point gave it any density, and 0 where it is NaN."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(np.isneginf(versions[:, 0]), np.inf, np.nan_to_num(jackknife_error(versions)))

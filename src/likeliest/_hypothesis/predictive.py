@@ -1,0 +1,103 @@
+"""Compiled averages of a model's density over weighted values of its parameters, in bounded memory."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from likeliest._laws.evaluate import finite_log_density, pad_rows
+from likeliest._laws.family import Family, RowDensity, RowSampler, available
+from likeliest._laws.protocol import Parameters, Rows, Sampler
+from likeliest._runtime.kernel import kernel, materialise
+
+BATCHES, CHUNK = 8, 256
+"""Values of the parameters come in slabs of this shape; the spread between the batches gives the error."""
+
+_ROWS = 512
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Slab:
+    """Values of the parameters and their log weights, with leading axes (BATCHES, CHUNK)."""
+
+    parameters: Parameters
+    log_weights: Array
+
+
+def _matrix(density: RowDensity, parameters: Parameters, rows: Rows) -> Array:
+    return jax.vmap(lambda one: finite_log_density(Partial(density, one), rows))(parameters)
+
+
+def _log_sums(density: RowDensity, slab: Slab, rows: Rows) -> Array:
+    def of_chunk(chunk: Slab) -> Array:
+        weights = chunk.log_weights[:, None]
+        terms = materialise(
+            lambda: jnp.where(weights > -jnp.inf, _matrix(density, chunk.parameters, rows) + weights, -jnp.inf),
+            ~jnp.isnan(weights[0, 0]),
+        )
+        # Whole slices are combined first, which keeps the work in vector instructions.
+        groups = list(terms.reshape(16, -1, terms.shape[1]))
+        top = jnp.maximum(functools.reduce(jnp.maximum, groups).max(0), -1e300)
+        return top + jnp.log(functools.reduce(jnp.add, [jnp.exp(group - top) for group in groups]).sum(0))
+
+    return jax.lax.map(of_chunk, slab)
+
+
+_batch_sums = kernel(_log_sums)
+
+
+@kernel
+def _slab_matrix(density: RowDensity, slab: Slab, rows: Rows) -> Array:
+    return jax.lax.map(lambda parameters: _matrix(density, parameters, rows), slab.parameters)
+
+
+def _row_blocks(rows: Rows) -> Iterator[tuple[slice, Rows]]:
+    count = len(next(iter(rows.values())))
+    for start in range(0, count, _ROWS):
+        place = slice(start, min(start + _ROWS, count))
+        yield place, {name: pad_rows(column[place], _ROWS) for name, column in rows.items()}
+
+
+def batch_sums(density: RowDensity, slabs: list[Slab], rows: Rows) -> np.ndarray:
+    """The log of the weighted sum of each row's density over each batch, as (batches, rows)."""
+    results = [[_batch_sums(density, slab, block) for slab in slabs] for _, block in _row_blocks(rows)]
+    with np.errstate(invalid="ignore"):
+        sums = np.hstack([np.logaddexp.reduce(np.array(result)) for result in results])
+    return sums[:, : len(next(iter(rows.values())))]
+
+
+def matrices(density: RowDensity, slab: Slab, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+    """The log density at each value of the parameters, as (values, rows), for one block of rows at a time."""
+    for place, block in _row_blocks(rows):
+        yield place, np.asarray(_slab_matrix(density, slab, block)).reshape(-1, _ROWS)[:, : place.stop - place.start]
+
+
+def predictive_density(density: RowDensity, slabs: Slab, rows: Rows) -> Array:
+    """The predictive log density inside other compiled code; the slabs are stacked, and their weights sum to 1."""
+    count = len(next(iter(rows.values())))
+    size = min(count, _ROWS)
+    padded = {name: jnp.resize(column, (-(-count // size), size, *column.shape[1:])) for name, column in rows.items()}
+
+    def of_block(block: Rows) -> Array:
+        return jax.nn.logsumexp(jax.lax.map(lambda slab: _log_sums(density, slab, block), slabs), axis=(0, 1))
+
+    return jax.lax.map(of_block, padded).ravel()[:count]
+
+
+def marginal_sampler(family: Family) -> Sampler:
+    """Rows that each have their own draw of the parameters."""
+    return Partial(_draw_each, available(family.row_sampler), available(family.prior_sampler))
+
+
+def _draw_each(sampler: RowSampler, prior: Partial, key: Array, size: int, covariates: Rows) -> Rows:
+    def draw(key: Array, given: Rows) -> Rows:
+        parameter_key, row_key = jax.random.split(key)
+        return sampler.draw_one(prior(parameter_key), row_key, given)
+
+    return jax.vmap(draw)(jax.random.split(key, size), covariates)
