@@ -21,6 +21,7 @@ benchmarks: $(VENV)/installed
 	$(BIN)/python benchmarks/risk.py
 	$(BIN)/python benchmarks/posterior.py
 	$(BIN)/python benchmarks/evidence.py
+	$(BIN)/python benchmarks/priors.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -94,18 +94,24 @@ class _PredictiveScorer:
 
 
 def _predictive(pool: Pool, hypothesis: Uncertain, data: Samples, omit_missing: bool) -> tuple[Scored, np.ndarray]:
-    for remaining in reversed(range(4)):
+    # Errors in single rows partly cancel, so each pass asks more of the worst rows until the means are accurate.
+    for tolerance in (10 * TOLERANCE, 3 * TOLERANCE, TOLERANCE, TOLERANCE, 0):
         scorer = _PredictiveScorer(pool, len(data.sizes))
         scored = score_samples(hypothesis, data, omit_missing, scorer)
         errors = jackknife_error(scorer.totals) / np.maximum(scored.moments.count, 1)
         wanted = np.clip(_SMALL_SHARE * _sampling_error(scored.moments), TOLERANCE / 4, TOLERANCE)
-        if not remaining or (
+        # A sample that is out of the running needs only to be well within its sampling error.
+        spread = _sampling_error(scored.moments)
+        wanted = np.where(
+            scored.moments.mean + 10 * spread < scored.moments.mean.max(), np.maximum(wanted, 0.02 * spread), wanted
+        )
+        if not tolerance or (
             (errors <= wanted).all() and not scored.impossible.any() and scorer.worst_errors.max() < 0.5
         ):
             break
-        if not pool.improve(
-            {name: column[:, None] for name, column in scorer.worst.items()}, pool.affordable(sum(data.sizes))
-        ):
+        worst = {name: column[:, None] for name, column in scorer.worst.items()}
+        goals = (goal for goal in (tolerance, TOLERANCE) if pool.improve(worst, pool.affordable(sum(data.sizes)), goal))
+        if not any(goals):
             break
     return scored, errors
 

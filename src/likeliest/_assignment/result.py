@@ -160,7 +160,8 @@ class Assignment:
         table = self.summary(level)
         for name in ("probability", "typicality", "typicality_error"):
             table[name] = table[name].map("{:.4f}".format)
-        table["standard_error"] = table["standard_error"].map("{:.3g}".format)
+        for name in table.columns.intersection(["standard_error", "monte_carlo_error"]):
+            table[name] = table[name].map("{:.3g}".format)
         return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])
 
     def _remarks(self, level: float) -> list[str]:

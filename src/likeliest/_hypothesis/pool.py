@@ -8,6 +8,7 @@ weighted as draws from one mixture (multiple importance sampling).
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -72,14 +73,14 @@ class Pool:
         self.family, self.belief, self.rng = hypothesis.family, hypothesis.belief, rng
         assert isinstance(self.family.density, RowDensity)
         self.density, self.is_prior = self.family.density, hypothesis.draws is None
+        self._dimension = sum(math.prod(kind.shape) for kind in self.family.parameters.values())
         self.draws = hypothesis.draws or self._from_prior()
         self._use_plain_draws()
         self.gaussians, self._each = list[Reference](), CHUNK // 4
 
-    @staticmethod
-    def affordable(rows: int) -> int:
-        """The size up to which a pool may grow, to be used on this many rows."""
-        return int(np.clip(10**9 // rows, 2**14, 2**18))
+    def affordable(self, rows: int) -> int:
+        """The size up to which the pool may grow, to be used on this many rows."""
+        return int(np.clip(10**9 // rows, 2**14, max(2**19 // max(self._dimension, 2), 2**15)))
 
     def plain(self) -> "Pool":
         """The pool as it began, with equally weighted draws."""
@@ -158,12 +159,12 @@ class Pool:
         """The predictive log density, for other compiled code."""
         return Partial(predictive_density, self.density, jax.tree.map(lambda *parts: np.stack(parts), *self.slabs))
 
-    def improve(self, units: Rows, most: int) -> bool:
+    def improve(self, units: Rows, most: int, tolerance: float = TOLERANCE) -> bool:
         """Work on the pool until these units are served well or it has ``most`` points; false if it did not change."""
         if not (self.is_prior or self.belief.is_fitted):
             return False  # the density behind a user's own draws is unknown
         size, changed = next(iter(units.values())).shape[1], False
-        tolerance, has_own = min(TOLERANCE * size, _POOR), np.zeros(len(next(iter(units.values()))), bool)
+        tolerance, has_own = min(tolerance * size, _POOR), np.zeros(len(next(iter(units.values()))), bool)
         for _ in range(_MOST_ROUNDS):
             errors = errors_of(self.versions(units))
             if (
@@ -183,7 +184,7 @@ class Pool:
             if is_first:
                 self._prepare({name: column[0] for name, column in units.items()})
             poor = np.flatnonzero((errors > _POOR) & ~has_own)
-            if len(poor) and len(self.gaussians) < _MOST_GAUSSIANS:
+            if len(poor) and len(self.gaussians) < max(_MOST_GAUSSIANS // self._dimension, _NEW_AT_ONCE):
                 poor = poor[np.argsort(-errors[poor], kind="stable")]
                 for index in poor[:: -(-len(poor) // min(_NEW_AT_ONCE, 4 * len(self.gaussians)))]:
                     self.gaussians += self._fit({name: column[index] for name, column in units.items()})
@@ -224,7 +225,7 @@ class Pool:
 
     def _fit(self, rows: Rows) -> list[Reference]:
         try:
-            return find_modes(self._given(rows), self.rng).references[:4]
+            return find_modes(self._given(rows), self.rng, near=self.gaussians[0]).references[:4]
         except ValueError:  # the rows are impossible whatever the parameters
             return []
 

@@ -1,6 +1,5 @@
 """Compiled averages of a model's density over weighted values of its parameters, in bounded memory."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from jax.tree_util import Partial
 from likeliest._laws.evaluate import finite_log_density, pad_rows
 from likeliest._laws.family import Family, RowDensity, RowSampler, available
 from likeliest._laws.protocol import Parameters, Rows, Sampler
-from likeliest._runtime.kernel import kernel, materialise
+from likeliest._runtime.kernel import kernel
 
 BATCHES, CHUNK = 8, 256
 """Values of the parameters come in slabs of this shape; the spread between the batches gives the error."""
@@ -37,16 +36,10 @@ def _matrix(density: RowDensity, parameters: Parameters, rows: Rows) -> Array:
 def _log_sums(density: RowDensity, slab: Slab, rows: Rows) -> Array:
     def of_chunk(chunk: Slab) -> Array:
         weights = chunk.log_weights[:, None]
-        terms = materialise(
-            lambda: jnp.where(weights > -jnp.inf, _matrix(density, chunk.parameters, rows) + weights, -jnp.inf),
-            ~jnp.isnan(weights[0, 0]),
-        )
-        # Whole slices are combined first, which keeps the work in vector instructions.
-        groups = list(terms.reshape(16, -1, terms.shape[1]))
-        top = jnp.maximum(functools.reduce(jnp.maximum, groups).max(0), -1e300)
-        return top + jnp.log(functools.reduce(jnp.add, [jnp.exp(group - top) for group in groups]).sum(0))
+        terms = jnp.where(weights > -jnp.inf, _matrix(density, chunk.parameters, rows) + weights, -jnp.inf)
+        return jax.nn.logsumexp(terms, axis=0)
 
-    return jax.lax.map(of_chunk, slab)
+    return jax.vmap(of_chunk)(slab)
 
 
 _batch_sums = kernel(_log_sums)

@@ -112,10 +112,10 @@ def _climb(slopes: Slopes, metric: Reference, points: np.ndarray, most_steps: in
     return metric.colour(x), value
 
 
-def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1) -> Modes:
-    """Climb from dispersed starts, ``effort`` times as many as usual."""
+def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, near: Reference | None = None) -> Modes:
+    """Climb from dispersed starts, ``effort`` times as many as usual, drawn about ``near`` if it is given."""
     target, slopes = posterior.target, slopes_of(posterior)
-    metric, count = standard(target.dimension), effort * _batch(target)
+    metric, count = near or standard(target.dimension), effort * _batch(target)
     if slopes is None:
         return Modes(
             [metric],
@@ -128,7 +128,10 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1) 
         return laplace(lambda points: slopes(points)[1], mode, rng)
 
     with np.errstate(all="ignore"):
-        points, best = dispersed_starts(lambda x: slopes(x)[0], count, target.dimension, rng), -np.inf
+        points, best = (
+            metric.colour(dispersed_starts(lambda x: slopes(metric.colour(x))[0], count, target.dimension, rng)),
+            -np.inf,
+        )
         # Each round climbs in the metric of the last one's fit, which undoes bad scaling.
         for most_steps in (25, 50, 100, 200, 400):
             points, values = _climb(slopes, metric, points, most_steps)
