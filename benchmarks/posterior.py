@@ -1,8 +1,9 @@
 """`lk.sample_posterior` against NumPyro's NUTS, in effective draws a second with 4 chains.
 
 The measure is the least effective sample size over the parameters and their squared deviations.
-NUTS gets the best of a diagonal or dense mass matrix and of vectorised or sequential chains. Its
-compiled time is for sampling alone; ours is for the whole call, with warm-up and diagnostics.
+NUTS gets the best of a diagonal or dense mass matrix and of vectorised or sequential chains. "Sampling"
+is the compiled draws after warm-up, on both sides. "Warm call" is our whole second call, with tracing,
+optimisation, warm-up and diagnostics, against NUTS's sampling alone.
 """
 
 import itertools
@@ -18,6 +19,9 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 
 from likeliest import sample_posterior
+from likeliest._inference.chains import Chains
+from likeliest._inference.modes import find_modes
+from likeliest._inference.target import Posterior
 
 NAMES = ["location_scale", "logistic", "deconvolution", "cox_process", "groundwater"]
 
@@ -64,35 +68,41 @@ def nuts_rates(model, dense, method):
     return first, rate(lambda: compiled(mcmc.last_state))
 
 
+def our_sampling_rate(model, seed):
+    rng, posterior = np.random.default_rng(seed), Posterior(model)
+    modes = find_modes(posterior, rng)
+    chains = Chains(posterior, modes.references[0], modes.peak, 4, rng)
+    chains.warm_up(500)
+    return rate(lambda: {"point": chains.run(1000).points.swapaxes(0, 1)})
+
+
 def main(names):
+    print("\n### sample_posterior, effective draws a second\n")
     print(
-        "\n### sample_posterior\n\n| posterior | first call | NUTS | ratio | compiled | NUTS | ratio |"
-        "\n|---|---|---|---|---|---|---|"
+        "| posterior | first call | NUTS | ratio | sampling | NUTS | ratio | warm call | ratio |\n" + "|---" * 9 + "|"
     )
     ratios = []
     for name in names:
         model = getattr(workloads, name)()
 
-        def ours(seed, model=model):
+        def call(seed, model=model):
             return rate(lambda: dict(sample_posterior(model, seed=seed, progress_bar=False).posterior.data_vars))
 
-        first, warm = ours(0), sorted(ours(seed) for seed in (1, 2, 3))[1]
-        # A dense matrix cannot be learnt for a thousand dimensions from 500 draws.
+        first, warm = call(0), sorted(map(call, (1, 2, 3)))[1]
+        sampling = sorted(our_sampling_rate(model, seed) for seed in (1, 2, 3))[1]
+        # A dense matrix cannot be learnt for hundreds of dimensions from 500 draws.
         masses = [False, True] if name in NAMES[:2] else [False]
         peers = [nuts_rates(model, *setting) for setting in itertools.product(masses, ["vectorized", "sequential"])]
-        cells = []
-        for own, peer in zip((first, warm), map(max, zip(*peers))):
-            cells += [
-                f"{own[0]:,.0f}/s in {own[1]:.2f} s",
-                f"{peer[0]:,.0f}/s in {peer[1]:.2f} s",
-                f"{own[0] / peer[0]:.1f}x",
-            ]
-        ratios.append(own[0] / peer[0])
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    print(
-        f"\nTargets: 3x on each first call; compiled, 2x on each and 5x as a geometric mean, "
-        f"which is {np.exp(np.log(ratios).mean()):.1f}x."
-    )
+        peer_first, peer = map(max, zip(*peers))
+        ratios.append(sampling[0] / peer[0])
+        print(
+            f"| {name} | {first[0]:,.0f} in {first[1]:.1f} s | {peer_first[0]:,.0f} in {peer_first[1]:.1f} s "
+            f"| {first[0] / peer_first[0]:.1f}x | {sampling[0]:,.0f} | {peer[0]:,.0f} | {ratios[-1]:.1f}x "
+            f"| {warm[0]:,.0f} in {warm[1]:.2f} s | {warm[0] / peer[0]:.1f}x |",
+            flush=True,
+        )
+    print(f"\nGeometric mean for sampling: {np.exp(np.log(ratios).mean()):.1f}x. Targets: 5x for that, 2x on each,")
+    print("and 3x on each first call.")
 
 
 if __name__ == "__main__":

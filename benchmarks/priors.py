@@ -13,7 +13,8 @@ import likeliest as lk
 
 MEMORY = """
 import resource, numpy as np, likeliest as lk, priors
-hypothesis, samples = lk.Hypothesis(priors.normal, priors.draws(4000)), np.random.default_rng(0).normal(size=(4, 250_000))
+hypothesis = lk.Hypothesis(priors.normal, priors.draws(4000))
+samples = np.random.default_rng(0).normal(size=(4, 250_000))
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 before = peak()
 lk.assign(samples, hypothesis)

@@ -140,7 +140,7 @@ def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> 
             continue
         scores[index], uses = versions[place, 0].mean() / size, np.bincount(own.ravel())
         by_row = np.bincount(own.ravel(), influence[place].ravel())[uses > 0] / uses[uses > 0]
-        spread[:, index] = np.ravel(moments_of_runs(by_row, np.array([len(by_row)])))
+        spread[:, index] = np.concatenate(moments_of_runs(by_row, np.array([len(by_row)])))
         spread[2:, index] *= (sizes[index] / len(by_row)) ** np.array([2, 3])  # as if only the rows used had been seen
         # The choice of subsamples adds whatever the rows' own influence does not explain, and their uneven use.
         unexplained = versions[place, 0] / size - influence[place].mean(1)

@@ -64,7 +64,8 @@ class Belief:
         assert self.draws is not None
         if name not in self.draws:
             raise ValueError(
-                f"The posterior has no draws of the site {name!r}, only of {', '.join(map(repr, self.draws))}. Add them."
+                f"The posterior has no draws of the site {name!r}, "
+                f"only of {', '.join(map(repr, self.draws))}. Add them."
             )
         values = self.draws[name]
         if values.ndim != len(shape) + 1 or values.shape[1:] != shape or not len(values):

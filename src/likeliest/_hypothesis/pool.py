@@ -109,7 +109,7 @@ class Pool:
         self.slabs = [
             jax.device_put(
                 Slab({name: v[:, at : at + CHUNK] for name, v in padded.items()}, log_weights[:, at : at + CHUNK])
-            )  # type: ignore[arg-type]
+            )
             for at in range(0, log_weights.shape[1], CHUNK)
         ]
 

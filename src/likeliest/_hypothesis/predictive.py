@@ -26,7 +26,7 @@ class Slab:
     """Values of the parameters and their log weights, with leading axes (BATCHES, CHUNK)."""
 
     parameters: Parameters
-    log_weights: Array
+    log_weights: Array | np.ndarray
 
 
 def _matrix(density: RowDensity, parameters: Parameters, rows: Rows) -> Array:
