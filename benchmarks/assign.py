@@ -1,13 +1,15 @@
 """`lk.assign(...).best` against SciPy's log density, mean and variance of each sample."""
 
+import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from scipy import stats
-from timing import compare, heading
+from timing import compare, heading, seconds
 
 import likeliest as lk
 
@@ -65,6 +67,21 @@ def normal_model(x=None):
     numpyro.sample("x", dist.Normal(1, 2), obs=x)
 
 
+def time_the_command():
+    """The whole command on 100 rows, with an empty cache of compiled code and then with a full one."""
+    table = "lab,x\n" + "".join(f"{row % 5},{row / 50}\n" for row in range(100))
+    command = [sys.executable, "-m", "likeliest", "assign", "-", "--by=lab", "--value=x", "--hypothesis=Normal(1, 1)"]
+    with tempfile.TemporaryDirectory() as cache:
+        options = {"input": table.encode(), "env": os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}}
+        cold, warm = (
+            seconds(lambda: subprocess.run(command, capture_output=True, check=True, **options)) for _ in "12"
+        )
+    imports = seconds(lambda: subprocess.run([sys.executable, "-c", "import numpyro, pandas"], check=True))
+    print(
+        f"The whole command: {cold:.1f} s at first, then {warm:.1f} s; importing NumPyro and pandas: {imports:.1f} s."
+    )
+
+
 def main():
     rng = np.random.default_rng(0)
     lk.assign  # noqa: B018 (the import is not part of the first call)
@@ -88,7 +105,9 @@ def main():
         ("4 x 1,000,000, given a model", [10**6] * 4, normal_model, None),
     ]:
         race(work, [rng.normal(1, 2, size) for size in sizes], hypothesis, peer, target)
-    print(flush=True)
+    print()
+    time_the_command()
+    sys.stdout.flush()
     subprocess.run([sys.executable, "-c", MEMORY], check=True)
 
 

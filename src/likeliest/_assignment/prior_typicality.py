@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from likeliest._assignment.typicality import Typicality
-from likeliest._hypothesis.pool import Pool, draw_parameters
-from likeliest._laws.evaluate import pad_rows
+from likeliest._hypothesis.pool import Pool
+from likeliest._laws.evaluate import draw_parameters, pad_rows
 from likeliest._laws.family import RowDensity, RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, Parameters, Rows
 from likeliest._runtime.kernel import kernel

@@ -58,7 +58,7 @@ def assign_with_priors(
     if criterion != "posterior" and (errors > np.maximum(_sampling_error(scored.moments), 0.05)).any():
         caveats += (
             f"Averaging over the parameters left a Monte Carlo error of up to {errors.max():.2g} in the scores, "
-            "and such scores tend to be too low. Use more posterior draws, Hypothesis.fit, or tighter priors.",
+            "which may itself be understated. Use more posterior draws, Hypothesis.fit, or tighter priors.",
         )
         warnings.warn(caveats[-1], ConvergenceWarning, stacklevel=3)
     return Assignment(data.names.labels, scores, scored, typicality, errors, chances, caveats)

@@ -41,6 +41,13 @@ class Belief:
             family = dataclasses.replace(
                 family, row_sampler=dataclasses.replace(family.row_sampler, example=covariates)
             )
+        for name in sorted(family.reading.optimised & set(self.draws or ())):
+            raise ValueError(
+                f"{name!r} is a numpyro.param, which has one value and no posterior. "
+                "Set it with numpyro.handlers.substitute(model, params), and leave it out of the draws."
+            )
+        if self.draws is not None and not family.parameters:
+            raise ValueError("The model has no parameters, so it cannot take posterior draws. Leave them out.")
         if not family.parameters and not isinstance(family.density, str):
             return family.given({})
         if self.draws is None:

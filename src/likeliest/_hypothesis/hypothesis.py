@@ -7,18 +7,19 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 from numpyro.infer import MCMC
 
 from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.candidates import read_law
 from likeliest._hypothesis.joint import posterior_given
-from likeliest._hypothesis.pool import TOLERANCE, Pool, draw_parameters, errors_of
+from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
 from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law, read_labelled
 from likeliest._inference.diagnostics import ConvergenceWarning, diagnose
 from likeliest._inference.posterior import best_attempt, convergence_message, read_settings, to_datatree
-from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
+from likeliest._laws.evaluate import block_sizes, draw_parameters, draw_rows, row_width, score_rows
 from likeliest._laws.family import available
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.running import arguments, model_name
@@ -67,6 +68,8 @@ class Hypothesis(Belief):
         require_float64()
         check_is_law(model, "model")
         model = model.model if isinstance(model, Belief) else model
+        if posterior is not None and isinstance(model, dist.Distribution):
+            raise ValueError("A distribution has no parameters to take posterior draws of. Pass a model with priors.")
         tree, draws, problems = (None, None, ()) if posterior is None else _read_posterior(posterior)
         super().__init__(model, draws, problems=problems)
         vars(self)["posterior"] = tree
@@ -78,6 +81,8 @@ class Hypothesis(Belief):
         raise dataclasses.FrozenInstanceError("A Hypothesis cannot be changed; make a new one.")
 
     def __repr__(self) -> str:
+        if isinstance(self.model, dist.Distribution):
+            return f"Hypothesis({type(self.model).__name__})"
         state = "prior" if self.draws is None else f"{len(next(iter(self.draws.values()))):,} posterior draws"
         return " ".join([f"Hypothesis({model_name(self.model)}, {state})", *self.caveats])
 
@@ -147,6 +152,11 @@ class Hypothesis(Belief):
             values = score_rows(law.log_density, rows)
         else:
             values = _log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
+        if np.isnan(values).any():
+            raise ValueError(
+                f"The density is undefined (NaN) in row {np.isnan(values).argmax()}. Check that row's covariates and "
+                "indices, and that the posterior draws are valid parameters."
+            )
         return values[0] if is_one_number else values
 
     def sample(self, n: int, seed: Seed = 0, shared: bool = True) -> Any:

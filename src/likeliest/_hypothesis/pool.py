@@ -9,7 +9,6 @@ weighted as draws from one mixture (multiple importance sampling).
 import copy
 import functools
 import math
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -23,26 +22,20 @@ from likeliest._inference.mixture import Mixture, quasi_random_points
 from likeliest._inference.modes import find_modes
 from likeliest._inference.reference import Reference, from_points, standard
 from likeliest._inference.target import Posterior, Target, in_blocks, log_densities
+from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters
 from likeliest._laws.family import RowDensity
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
 from likeliest._laws.running import Site
 from likeliest._runtime.kernel import kernel
-from likeliest._runtime.seeds import as_key, key_bits
+from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.traced import Traced, trace
 from likeliest._scores.atoms import jackknife_error
 
 TOLERANCE = 0.003
 """The Monte Carlo error that is aimed at, in the log density of one observation."""
 
-_PRIOR_DRAWS = 4096
 _POOR = 0.03  # an error from which a new Gaussian does more good than more points
 _NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
-
-
-@kernel
-def draw_parameters(sampler: Callable[[jax.Array], Parameters], bits: jax.Array) -> Parameters:
-    """A block of independent draws."""
-    return jax.vmap(sampler)(jax.random.split(as_key(bits), _PRIOR_DRAWS))
 
 
 @kernel
@@ -175,7 +168,7 @@ class Pool:
             if any(kind.dtype.kind != "f" for kind in self.family.parameters.values()):
                 if 2 * self.size > most:
                     break
-                blocks = [self.draws, *(self._from_prior() for _ in range(self.size // _PRIOR_DRAWS))]
+                blocks = [self.draws, *(self._from_prior() for _ in range(self.size // PRIOR_BLOCK))]
                 self.draws = {name: np.concatenate([block[name] for block in blocks]) for name in self.draws}
                 self._use_plain_draws()
                 changed = True
@@ -217,8 +210,10 @@ class Pool:
 
             return posterior.locate(value_of)
 
-        points = np.asarray(_points_of(trace(locate, self.family.parameters), self.draws))
-        points = np.nan_to_num(points).clip(-1e6, 1e6)
+        if self.is_prior:
+            points = posterior.draw_from_prior(PRIOR_BLOCK, self.rng)
+        else:
+            points = np.nan_to_num(_points_of(trace(locate, self.family.parameters), self.draws)).clip(-1e6, 1e6)
         size = points.shape[1]
         self._plain = _in_batches(points[: len(points) // BATCHES * BATCHES])
         self.gaussians = [from_points(points, standard(size))]
@@ -259,7 +254,8 @@ class Pool:
         usable = np.isfinite(log_weights) & (log_weights > log_weights.max() - 1e12)
         for name in self.family.parameters:  # far out, a scale can underflow to 0 or overflow
             value = np.abs(values[name].reshape(len(flat), -1))
-            usable &= ((value < 1e100) & ((value > 1e-100) | (value == 0) & (self.draws[name] == 0).any())).all(1)
+            is_fixed_zero = (self.draws[name] == 0).all(0).ravel()
+            usable &= ((value < 1e150) & ((value > 1e-150) | is_fixed_zero)).all(1)
         parameters = {
             name: values[name].reshape(*points.shape[:2], *kind.shape) for name, kind in self.family.parameters.items()
         }

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from likeliest._inference.diagnostics import stickiness
 from likeliest._inference.modes import slopes_of
-from likeliest._inference.reference import DENSE_UP_TO, Reference, refine
+from likeliest._inference.reference import DENSE_UP_TO, Reference, from_points, refine
 from likeliest._inference.target import Posterior, Target, log_densities
 from likeliest._inference.transitions import Excess, State, hamiltonian_step, pcn_step
 from likeliest._runtime.kernel import kernel
@@ -105,6 +105,14 @@ class Chains:
         self.most_steps = _MOST_STEPS if most_steps is None else most_steps
         self.angle, self.num_steps, self.repeats, self.stickiness = QUARTER_TURN / 2, 1, 1, 0.0
         self._set_angle(QUARTER_TURN / 3)
+        size = self.target.dimension
+        nearby = (
+            peak + (reference.colour(rng.standard_normal((32, size))) - reference.mean) / 2
+            if size <= 16
+            else peak[None]
+        )
+        self.has_walls = bool(np.isneginf(self._values(nearby)).any())
+        """Whether the density drops to zero near its peak, as when a parameter bounds the data."""
         self._move_to(reference, self._disperse(reference, peak, num_chains))
 
     def _values(self, points: np.ndarray) -> np.ndarray:
@@ -205,7 +213,9 @@ class Chains:
 
     def _refit(self, points: np.ndarray) -> None:
         size = self.target.dimension
-        if self.slopes is None:
+        if self.has_walls:
+            self._move_to(from_points(points, self.reference), self.points)
+        if self.slopes is None or self.has_walls:
             return
         points = points[:: max(len(points) // (300 if size > DENSE_UP_TO else 200 + 6 * size), 1)]
         with np.errstate(all="ignore"):

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from likeliest._inference.diagnostics import ConvergenceWarning
 from likeliest._inference.mixture import Mixture, fit_mixture
 from likeliest._inference.modes import find_modes
-from likeliest._inference.posterior import bind
+from likeliest._inference.posterior import read_posterior
 from likeliest._inference.target import Posterior, Target, log_densities
 from likeliest._inference.tempering import temper
 from likeliest._runtime.checks import check_choice
@@ -74,7 +74,7 @@ def log_evidence(
     True
     """
     check_choice("method", method, ("auto", "tempering"))
-    result = estimate_evidence(Posterior(bind(model, data, named_data)), np.random.default_rng(read_seed(seed)), method)
+    result = estimate_evidence(read_posterior(model, data, named_data), np.random.default_rng(read_seed(seed)), method)
     if result.standard_error > _DOUBTFUL_ERROR:
         message = f"The log evidence has a standard error of {result.standard_error:.2g}, which may itself be too low."
         warnings.warn(f"{message} Try tighter priors or another parameterisation.", ConvergenceWarning, stacklevel=2)
@@ -83,6 +83,9 @@ def log_evidence(
 
 def estimate_evidence(posterior: Posterior, rng: np.random.Generator, method: str = "auto") -> Evidence:
     """As :func:`log_evidence`, for a model that has been read."""
+    for name in posterior.improper[:1]:
+        if name.endswith("_unobserved"):
+            raise ValueError(f"obs_mask makes the improper site {name!r}. Leave missing rows out with handlers.mask.")
     if posterior.improper:
         raise ValueError(
             f"The prior of {posterior.improper[0]!r} is improper (flat, masked or scaled), so the model has no "

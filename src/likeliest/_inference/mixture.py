@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import chdtri, gammaln, logsumexp, ndtri
-from scipy.stats import qmc
 
 from likeliest._inference.chains import Chains, Run
 from likeliest._inference.modes import Modes
@@ -61,15 +60,21 @@ def quasi_random_points(reference: Reference, count: int, rng: np.random.Generat
 
 @functools.lru_cache(maxsize=8)
 def _sobol_digits(size: int, count: int) -> np.ndarray:
+    from scipy.stats import qmc  # slow to import, and most calls never need it
+
     return (qmc.Sobol(size, rng=0).random(count) * 2**30).astype(np.int64)
 
 
-def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, np.ndarray]:
+def fit_mixture(
+    posterior: Posterior, modes: Modes, rng: np.random.Generator, use_gradient: bool = True
+) -> tuple[Mixture, np.ndarray]:
     """Widen each mode's Gaussian to what short chains find there. Also returns their draws."""
     references, draws = [], []
     for reference in modes.references:
         peak = reference.mean if len(modes.references) > 1 else modes.peak
-        chains = Chains(posterior, reference, peak, 4, rng, most_steps=None if posterior.has_gradient else 0)
+        chains = Chains(
+            posterior, reference, peak, 4, rng, most_steps=None if posterior.has_gradient and use_gradient else 0
+        )
         chains.warm_up(_PILOT_WARMUP)
         draws.append(chains.run(_PILOT_DRAWS).points.reshape(-1, posterior.target.dimension))
         # The draws' own covariance has the full width, but costs accuracy if the fit is already close or they are few.

@@ -127,6 +127,16 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, 
     def fit(mode: np.ndarray) -> Reference:
         return laplace(lambda points: slopes(points)[1], mode, rng)
 
+    def is_summit(reference: Reference, is_contested: bool) -> bool:
+        point = reference.mean[None]
+        if not np.square(reference.pull_back(slopes(point)[1])).sum() < 0.1:
+            return False
+        if not is_contested:
+            return True
+        # A point on a narrow, curved ridge looks like a mode to its own Gaussian, but keeps climbing.
+        point, before = _climb(slopes, reference, point, 50)
+        return _climb(slopes, fit(point[0]), point, 100)[1][0] - before[0] < 1e-4
+
     with np.errstate(all="ignore"):
         points, best = (
             metric.colour(dispersed_starts(lambda x: slopes(metric.colour(x))[0], count, target.dimension, rng)),
@@ -144,8 +154,8 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, 
         waiting = np.flatnonzero(values >= best - 40 - target.dimension)
         while len(waiting) and len(references) < _MOST_MODES:
             top = waiting[values[waiting].argmax()]
-            reference = metric if not references else fit(points[top])
-            if not np.square(reference.pull_back(slopes(points[top][None])[1])).sum() < 0.1:
+            reference = metric if np.linalg.norm(metric.whiten(points[top])) < 0.3 else fit(points[top])
+            if not is_summit(reference, is_contested=len(references) > 0):
                 if references:  # this climb has not finished, so it shows no mode
                     waiting = waiting[waiting != top]
                     continue

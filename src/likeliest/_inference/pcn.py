@@ -15,7 +15,7 @@ from numpyro.util import is_prng_key
 
 from likeliest._inference.chains import PCN_ACCEPTANCE, QUARTER_TURN, Chains, excess_over
 from likeliest._inference.modes import dispersed_starts, find_modes
-from likeliest._inference.posterior import bind
+from likeliest._inference.posterior import read_posterior
 from likeliest._inference.reference import Reference, standard
 from likeliest._inference.target import Posterior, log_densities
 from likeliest._inference.transitions import State, pcn_step
@@ -100,7 +100,7 @@ class PCN(MCMCKernel):
         return f"delta {np.sin(state.adapt_state.step_size) ** 2 / 2:.2e}. acc. prob={state.mean_accept_prob:.2f}"
 
     def _posterior(self, model_args: tuple, model_kwargs: dict[str, Any] | None) -> Posterior:
-        return Posterior(bind(self._model, model_args, model_kwargs or {}))
+        return read_posterior(self._model, model_args, model_kwargs or {})
 
     def _fitted(self, posterior: Posterior, num_warmup: int) -> tuple[Reference, float, np.ndarray]:
         """The reference, the first angle, and a point of finite density; the same for all chains on the same data."""

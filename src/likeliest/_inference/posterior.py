@@ -112,22 +112,30 @@ def sample_posterior(
     (3.0, 0.5)
     """
     settings = read_settings(kernel, num_warmup, num_samples, num_chains, thinning, progress_bar)
-    attempt = best_attempt(Posterior(bind(model, data, named_data)), settings, np.random.default_rng(read_seed(seed)))
+    attempt = best_attempt(read_posterior(model, data, named_data), settings, np.random.default_rng(read_seed(seed)))
     if attempt.diagnosis.problems:
         warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
     return to_datatree(attempt, log_likelihood)
 
 
-def bind(model: Callable[..., Any], data: tuple, named_data: dict[str, Any]) -> Callable[[], Any]:
+def read_posterior(model: Callable[..., Any], data: tuple, named_data: dict[str, Any]) -> Posterior:
     """The model on its data, with pandas objects as arrays, which JAX can compute with."""
     require_float64()
     if not callable(model) or hasattr(model, "log_prob"):
         raise TypeError(f"model must be a NumPyro model, a function with sample sites, not {type(model).__name__}.")
 
-    def plain(value: Any) -> Any:
-        return value.to_numpy() if hasattr(value, "to_numpy") and value.ndim == 1 else value
+    def read(most_axes: int) -> Posterior:
+        def plain(value: Any) -> Any:
+            return value.to_numpy() if hasattr(value, "to_numpy") and value.ndim <= most_axes else value
 
-    return functools.partial(model, *map(plain, data), **{name: plain(value) for name, value in named_data.items()})
+        return Posterior(functools.partial(model, *map(plain, data), **{k: plain(v) for k, v in named_data.items()}))
+
+    try:
+        return read(most_axes=1)
+    except TypeError:  # the model may use a DataFrame as a matrix, not for its columns
+        if not any(hasattr(value, "columns") for value in (*data, *named_data.values())):
+            raise
+        return read(most_axes=2)
 
 
 def read_settings(
@@ -202,6 +210,9 @@ def _runs(
         )
 
     chains = Chains(posterior, modes.references[0], modes.peak, num_chains, rng, _MOST_STEPS.get(kernel))
+    if kernel == "auto" and chains.has_walls and not doubts:  # gradients cannot see a wall
+        mixture, _ = fit_mixture(posterior, modes, rng, use_gradient=False)
+        yield "mixture", posterior, cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng), []
     is_workable = True
     if kernel != "nuts":
         begin(name := "hmc" if kernel == "auto" else kernel)

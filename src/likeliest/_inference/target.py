@@ -11,7 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.nn import log_sigmoid
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import gammaln
+from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from likeliest._laws import safe
@@ -19,9 +22,11 @@ from likeliest._laws.evaluate import pad_rows
 from likeliest._laws.protocol import Shape
 from likeliest._laws.running import Site, from_prior, is_factor, run_model, site_log_density, site_shape
 from likeliest._runtime.kernel import kernel
-from likeliest._runtime.seeds import example_key
+from likeliest._runtime.seeds import as_key, example_key, key_bits
 from likeliest._runtime.traced import Traced, trace
 
+_PRIOR_BLOCK = 1024
+_LARGEST_LOG = 230.0
 _HALF_LOG_TAU = math.log(2 * math.pi) / 2
 
 
@@ -95,6 +100,30 @@ def _bijection(site: Site) -> Any:
         ) from None
 
 
+def _log_prior_on_the_line(site: Site, piece: Array) -> Array | None:
+    """For priors such as Gamma(0.001, 0.001), which hold real mass where the value itself underflows."""
+    core = safe.unwrap(site["fn"], masks=False)
+    if site["scale"] is None and type(core) in (dist.Gamma, dist.InverseGamma):
+        log_value = (piece if type(core) is dist.Gamma else -piece) + jnp.log(core.rate)
+        return core.concentration * log_value - jnp.exp(log_value) - gammaln(1.0 * core.concentration)
+    if site["scale"] is None and type(core) is dist.Beta:
+        a, b = 1.0 * core.concentration1, 1.0 * core.concentration0
+        return a * log_sigmoid(piece) + b * log_sigmoid(-piece) - (gammaln(a) + gammaln(b) - gammaln(a + b))
+    return None
+
+
+def _draw_on_the_line(site: Site, key: Array) -> Array:
+    """A draw from a prior that :func:`_log_prior_on_the_line` knows."""
+    core, shape = safe.unwrap(site["fn"], masks=False), site_shape(site)
+    if type(core) is dist.Beta:
+        above, below = jax.random.split(key)
+        return jax.random.loggamma(above, core.concentration1, shape) - jax.random.loggamma(
+            below, core.concentration0, shape
+        )
+    log_value = jax.random.loggamma(key, core.concentration, shape) - jnp.log(core.rate)
+    return log_value if type(core) is dist.Gamma else -log_value
+
+
 class Posterior:
     """A model with its data, read once.
 
@@ -107,6 +136,8 @@ class Posterior:
         self.shapes: dict[str, Shape] = {}
         self.dims: dict[str, list[str]] = {}
         self.improper: list[str] = []
+        self.scanned: dict[str, Any] = {}
+        """The bijections of latents inside NumPyro's ``scan``, which must be given all their steps beforehand."""
         jax.eval_shape(lambda: self._survey())
         if not self.shapes:
             raise ValueError(
@@ -150,7 +181,14 @@ class Posterior:
             self.shapes[site["name"]] = transform.inverse_shape(shape)
             return transform(jnp.zeros(self.shapes[site["name"]]))
 
-        for name, site in run_model(self.call, fill).items():
+        for name, site in run_model(handlers.seed(self.call, 0), fill).items():
+            if site["type"] == "sample" and site.get("_control_flow_done") and not site["is_observed"]:
+                self.scanned[name] = _bijection(site)
+                self.shapes[name] = self.scanned[name].inverse_shape(jnp.shape(site["value"]))
+                if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.scanned[name])):
+                    raise ValueError(
+                        f"The latent site {name!r} inside scan has a support that varies. Give it a fixed one."
+                    )
             if site["type"] == "sample":
                 shape, event_dim = jnp.shape(site["value"]), site["fn"].event_dim
                 plates = {len(shape) - event_dim + frame.dim: frame for frame in site["cond_indep_stack"]}
@@ -172,13 +210,22 @@ class Posterior:
                 priors.append(-jnp.square(piece).sum() / 2 - piece.size * _HALF_LOG_TAU)
                 shapers[site["name"]] = jnp.sum(transform.loc) + jnp.sum(transform.root)
                 return transform.forward(piece)
+            if (log_prior := _log_prior_on_the_line(site, piece)) is not None:
+                priors.append(log_prior.sum())
+                return transform(piece.clip(-_LARGEST_LOG, _LARGEST_LOG))
             value = transform(piece)
             priors.append(
                 site_log_density(site | {"value": value}).sum() + transform.log_abs_det_jacobian(piece, value).sum()
             )
             return value
 
-        sites = run_model(self.call, fill)
+        steps = {name: transform(pieces[name]) for name, transform in self.scanned.items()}
+        sites = run_model(handlers.substitute(self.call, steps) if steps else self.call, fill)
+        for name, transform in self.scanned.items():
+            sites[name]["is_latent"] = True
+            priors.append(
+                site_log_density(sites[name]).sum() + transform.log_abs_det_jacobian(pieces[name], steps[name]).sum()
+            )
         given = {name: site for name, site in sites.items() if site["type"] == "sample" and not site.get("is_latent")}
         terms = {name: site_log_density(site) for name, site in given.items()}
         data = [name for name, site in given.items() if site["is_observed"] and not is_factor(site)]
@@ -195,21 +242,47 @@ class Posterior:
             shapers,
         )
 
-    def locate(self, value_of: Callable[[Site], Array]) -> Array:
-        """The point at which each latent site has the value ``value_of(site)``."""
-        pieces = []
+    def locate(self, value_of: Callable[[Site], Array], key: Array | None = None) -> Array:
+        """The point at which each latent site has the value ``value_of(site)``.
+
+        With a ``key``, sites that are better drawn from their prior here are.
+        """
+        pieces: dict[str, Array] = {}
 
         def fill(site: Site) -> Array:
-            transform, value = self._transform(site), jnp.broadcast_to(value_of(site), site_shape(site)).astype(float)
-            pieces.append((transform.inverse if isinstance(transform, _Gaussian) else transform.inv)(value).ravel())
+            transform, name = self._transform(site), site["name"]
+            if key is not None and _log_prior_on_the_line(site, jnp.zeros(())) is not None:
+                pieces[name] = _draw_on_the_line(site, jax.random.fold_in(key, len(pieces)))
+                return transform(pieces[name].clip(-_LARGEST_LOG, _LARGEST_LOG))
+            value = jnp.broadcast_to(value_of(site), site_shape(site)).astype(float)
+            pieces[name] = (transform.inverse if isinstance(transform, _Gaussian) else transform.inv)(value)
             return value
 
-        run_model(self.call, fill)
-        return jnp.concatenate(pieces)
+        seed = 0 if key is None else jax.random.fold_in(key, len(self.shapes))
+        sites = run_model(handlers.seed(self.call, seed) if self.scanned else self.call, fill)
+        for name, transform in self.scanned.items():
+            pieces[name] = transform.inv(value_of(sites[name]) if key is None else sites[name]["value"])
+        return jnp.concatenate([pieces[name].ravel() for name in self.shapes])
 
-    def prior_sampler(self) -> Traced:
-        """From a key to a point drawn from the prior."""
-        return trace(lambda key: self.locate(from_prior(key)), example_key())
+    def draw_from_prior(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points drawn from the prior."""
+
+        def draw(key: Array) -> Array:
+            first, second = jax.random.split(key)
+            return self.locate(from_prior(first), second)
+
+        sampler = trace(draw, example_key())
+        points = np.vstack([_draw_points(sampler, key_bits(rng)) for _ in range(0, count, _PRIOR_BLOCK)])[:count]
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+        for name, piece in zip(self.shapes, np.split(points, ends, axis=1)):
+            if (~np.isfinite(piece)).mean() > 1e-3:
+                raise ValueError(f"The prior of {name!r} is so vague that its draws underflow. Give it a tighter one.")
+        return np.nan_to_num(points).clip(-1e6, 1e6)
+
+
+@kernel
+def _draw_points(sampler: Traced, bits: Array) -> Array:
+    return jax.vmap(sampler)(jax.random.split(as_key(bits), _PRIOR_BLOCK))
 
 
 @jax.jit

@@ -12,7 +12,6 @@ from likeliest._inference.target import Posterior, Target
 from likeliest._inference.transitions import State, pcn_step
 from likeliest._runtime.kernel import kernel
 from likeliest._runtime.seeds import as_key, key_bits
-from likeliest._runtime.traced import Traced
 
 _ISLANDS = 16
 _KEPT_SHARE = 0.8  # of the effective sample size, at each stage
@@ -57,11 +56,6 @@ def _move(
     return points, jnp.where(gains < jnp.inf, gains, -jnp.inf), accepted.mean()
 
 
-@kernel
-def _draw(sampler: Traced, bits: Array, *, count: int) -> Array:
-    return jax.vmap(sampler)(jax.random.split(as_key(bits), count))
-
-
 def next_increment(gains: np.ndarray, most: float) -> float:
     """The largest rise in temperature that keeps enough of the weight; found on a log scale, so never 0."""
     gains = gains[np.isfinite(gains)]
@@ -84,8 +78,7 @@ def temper(posterior: Posterior, start: Reference | None, size: int, rng: np.ran
     target, dimension = posterior.target, posterior.target.dimension
     reference = standard(dimension) if start is None else start
     if start is None:
-        sampler = posterior.prior_sampler()
-        points = np.array([_draw(sampler, key_bits(rng), count=size) for _ in range(_ISLANDS)]).clip(-700, 700)
+        points = posterior.draw_from_prior(_ISLANDS * size, rng).reshape(_ISLANDS, size, dimension)
     else:
         points = start.colour(rng.standard_normal((_ISLANDS, size, dimension)))
     gains, temperature, angle, log_evidence = np.zeros((_ISLANDS, size)), 0.0, QUARTER_TURN / 2, np.zeros(_ISLANDS)

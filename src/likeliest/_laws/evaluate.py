@@ -2,16 +2,17 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likeliest._laws.protocol import LogDensity, Rows, Sampler, Shape
+from likeliest._laws.protocol import LogDensity, Parameters, Rows, Sampler, Shape
 from likeliest._runtime.kernel import kernel, materialise
 from likeliest._runtime.seeds import as_key
 
+PRIOR_BLOCK = 4096
 _SIZE_CLASSES = (2**9, 2**13, 2**16)
 
 
@@ -67,6 +68,12 @@ def score_rows(log_density: LogDensity, rows: Rows) -> np.ndarray:
         for start in range(0, count, size)
     ]
     return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate([np.empty(0), *blocks]))[:count]
+
+
+@kernel
+def draw_parameters(sampler: Callable[[jax.Array], Parameters], bits: jax.Array) -> Parameters:
+    """``PRIOR_BLOCK`` independent draws of a model's parameters."""
+    return jax.vmap(sampler)(jax.random.split(as_key(bits), PRIOR_BLOCK))
 
 
 @kernel

@@ -101,6 +101,8 @@ class Reading:
     types: Mapping[str, type]
     hidden: Mapping[str, Shape] = field(default_factory=dict)
     """The latent sites that have a value for each row. They are passed as further columns."""
+    optimised: set[str] = field(default_factory=set)
+    """The ``numpyro.param`` sites that have been seen."""
 
     @property
     def name(self) -> str:
@@ -131,6 +133,7 @@ class Reading:
             return fill(site)
 
         sites = run_model(lambda: self.call(rows), checked)
+        self.optimised.update(name for name, site in sites.items() if site["type"] == "param")
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
     def terms(self, parameters: Parameters, rows: Rows) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from likeliest._hypothesis.candidates import Renaming, WithPrior
-from likeliest._laws.evaluate import pad_rows, row_width, rows_within
+from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters, pad_rows, row_width, rows_within
 from likeliest._laws.family import RowDensity, RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
 from likeliest._risk.problem import Problem
@@ -19,13 +19,11 @@ from likeliest._risk.simulate import ScoreStream, Tally, count_errors, pick
 from likeliest._runtime.kernel import kernel, materialise
 from likeliest._runtime.seeds import as_key, key_bits
 from likeliest._runtime.ties import rounding
-from likeliest._runtime.traced import Traced
 from likeliest._scores.atoms import ScoreLaw
 from likeliest._scores.build import integrated_laws, pooled_law, scalar_log_density
 from likeliest._scores.contest import Chance
 from likeliest._scores.table import Moments, Table
 
-_PRIOR_BLOCK = 4096
 _GROUP = 32  # draws made at once for one value of the parameters
 _FIRST_DRAWS, _MOST_DRAWS_FOR_EACH_ROW = 64, 64
 _CLEAR = 4.0  # standard errors by which a ranking is settled
@@ -34,11 +32,6 @@ _FEW_VALUES = 64
 _TABLE_BLOCK = 256
 _TABLE_ERROR = 2e-3  # the most that is accepted, in standard errors of a sample's mean
 _RAREST = 2**12  # expected scores are simulated long enough to measure events that occur once in this many draws
-
-
-@kernel
-def _draw_parameters(prior: Traced, bits: jax.Array) -> Parameters:
-    return jax.vmap(prior)(jax.random.split(as_key(bits), _PRIOR_BLOCK))
 
 
 @kernel
@@ -56,7 +49,7 @@ def _group_scores(
 
 @kernel
 def _one_row_each(sampler: RowSampler, parameters: Parameters, bits: jax.Array) -> Rows:
-    keys = jax.random.split(as_key(bits), _PRIOR_BLOCK)
+    keys = jax.random.split(as_key(bits), PRIOR_BLOCK)
     return jax.vmap(lambda one, key: sampler.draw_one(one, key, {}))(parameters, keys)
 
 
@@ -87,7 +80,7 @@ class _Drawn:
         self._groups, self._varied, self._widest, self._has_leaked = 0, 0, 0.0, False
 
     def redraw(self, replicates: int) -> None:
-        blocks = [_draw_parameters(self.prior, key_bits(self.rng)) for _ in range(0, replicates, _PRIOR_BLOCK)]
+        blocks = [draw_parameters(self.prior, key_bits(self.rng)) for _ in range(0, replicates, PRIOR_BLOCK)]
         self.parameters = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def _block(self, chosen: np.ndarray, size: int) -> Parameters:
@@ -96,7 +89,7 @@ class _Drawn:
     def known(self, replicates: int) -> np.ndarray:
         """The fields of :class:`Moments` in each replicate, as far as integration finds them."""
         values = np.hstack([value.reshape(len(value), -1) for value in self.parameters.values()])
-        if len(np.unique(values[:_PRIOR_BLOCK], axis=0)) <= _FEW_VALUES:
+        if len(np.unique(values[:PRIOR_BLOCK], axis=0)) <= _FEW_VALUES:
             return self._integrate_each(values[:replicates])
         if row_width(self.hypothesis.columns) > 1 or isinstance(self.family.density, str):
             return np.repeat(np.transpose([_moments(None)]), replicates, axis=1)
@@ -109,7 +102,7 @@ class _Drawn:
 
     @cached_property
     def _table(self) -> Table:
-        given = self._block(np.arange(_PRIOR_BLOCK), _PRIOR_BLOCK)
+        given = self._block(np.arange(PRIOR_BLOCK), PRIOR_BLOCK)
         blocks = [_one_row_each(self.sampler, given, key_bits(self.rng)) for _ in range(16)]
         draws = np.concatenate([np.ravel(column) for block in blocks for column in block.values()])
         return Table(partial(scalar_log_density, self.hypothesis), draws.astype(float))
@@ -151,7 +144,7 @@ class _Drawn:
             given = self._block(chosen[owner], block)
             scores = _group_scores(self.hypothesis.log_density, self.sampler, self.renaming, given, key_bits(self.rng))
             scores = np.array(scores)[: len(owner)]
-            self._watch(scores[:_PRIOR_BLOCK])
+            self._watch(scores[:PRIOR_BLOCK])
             scores[group == groups - 1, size - (groups - 1) * _GROUP :] = 0
             for total, part in zip(sums, (scores.sum(1), np.einsum("ij,ij->i", scores, scores))):
                 total[owner[0] : owner[-1] + 1] += np.bincount(owner - owner[0], part)
@@ -193,7 +186,7 @@ class BayesSimulation:
     @cached_property
     def prior_average(self) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's expected score averaged over its prior, and the standard error of that."""
-        replicates, found = 4 * _PRIOR_BLOCK, []
+        replicates, found = 4 * PRIOR_BLOCK, []
         with np.errstate(invalid="ignore"):
             for source in self._sources(0):
                 if isinstance(source, _Drawn):
