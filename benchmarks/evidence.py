@@ -20,7 +20,7 @@ SEEDS, PARTICLES = 10, 2000
 
 
 def blackjax_evidence(model):
-    prior = handlers.block(model, hide_fn=lambda site: site.get("is_observed", False))
+    prior = handlers.block(model, hide=["x", "y"])
 
     def draw(key):
         values = {name: value[0] for name, value in Predictive(prior, num_samples=1)(key).items()}

@@ -38,6 +38,8 @@ def draws(count):
 
 
 def main():
+    # First, because a child process inherits its parent's peak.
+    subprocess.run([sys.executable, "-c", MEMORY], cwd=sys.path[0], check=True)
     rng = np.random.default_rng(1)
     samples, posterior = rng.normal(size=(4, 5000)), draws(2000)
     heading("assign with priors: 2,000 draws and 20,000 observations")
@@ -57,8 +59,6 @@ def main():
     print(
         f"\nEvidence, first call: {duration(times[0])} for 2 samples and {duration(times[1])} for 50 (target: 5 times)."
     )
-    sys.stdout.flush()
-    subprocess.run([sys.executable, "-c", MEMORY], cwd=sys.path[0], check=True)
 
 
 if __name__ == "__main__":
