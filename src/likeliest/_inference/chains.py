@@ -210,6 +210,10 @@ class Chains:
                 )
                 if self.target.dimension <= 8 and not is_exact:  # transitions then cost less than the rest of a call
                     self.repeats = max(self.repeats, 2)
+                if self.target.dimension <= 16 and self.num_steps > 2:
+                    # Far from Gaussian, chains stick in tails that warm-up is too short to visit.
+                    self.tighten()
+                    self.repeats = max(self.repeats, 8)
 
     def _refit(self, points: np.ndarray) -> None:
         size = self.target.dimension
