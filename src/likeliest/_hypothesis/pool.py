@@ -25,7 +25,6 @@ from likeliest._inference.target import Posterior, Target, in_blocks, log_densit
 from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters
 from likeliest._laws.family import RowDensity
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
-from likeliest._laws.running import Site
 from likeliest._runtime.kernel import kernel
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.traced import Traced, trace
@@ -54,6 +53,10 @@ def _in_batches(values: np.ndarray) -> np.ndarray:
     return values[np.minimum(np.arange(-(-len(values) // BATCHES) * BATCHES), len(values) - 1)].reshape(
         BATCHES, -1, *values.shape[1:]
     )
+
+
+def _as_rows(units: Rows) -> Rows:
+    return {name: column.reshape(-1, *column.shape[2:]) for name, column in units.items()}
 
 
 class Pool:
@@ -108,8 +111,8 @@ class Pool:
 
     def versions(self, units: Rows) -> np.ndarray:
         """The log average density of each unit, as (units, versions): in all, again, and without each batch."""
-        count, size = next(iter(units.values())).shape[:2]
-        rows = {name: column.reshape(count * size, *column.shape[2:]) for name, column in units.items()}
+        size = next(iter(units.values())).shape[1]
+        rows = _as_rows(units)
         with np.errstate(invalid="ignore", divide="ignore"):
             if size == 1:
                 sums = batch_sums(self.density, self.slabs, rows)
@@ -139,7 +142,7 @@ class Pool:
     def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:
         """How much each row adds to its unit's log average: its mean log density given the whole unit."""
         count, size = next(iter(units.values())).shape[:2]
-        rows = {name: column.reshape(count * size, *column.shape[2:]) for name, column in units.items()}
+        rows = _as_rows(units)
         found = np.zeros(count * size)
         for slab in self.slabs:
             chances = np.exp(self._unit_totals(slab, rows, size) - np.maximum(log_averages, -1e300))
@@ -205,10 +208,7 @@ class Pool:
         self._posterior = posterior = self._given(None)
 
         def locate(values: Parameters) -> jax.Array:
-            def value_of(site: Site) -> jax.Array:
-                return values[site["name"]]
-
-            return posterior.locate(value_of)
+            return posterior.locate(lambda site: values[site["name"]])
 
         if self.is_prior:
             points = posterior.draw_from_prior(PRIOR_BLOCK, self.rng)

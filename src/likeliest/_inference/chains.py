@@ -82,10 +82,8 @@ def _advance(
         )
         return (state, key), (state.position, state.excess - jnp.square(state.position).sum(-1) / 2, totals)
 
-    (state, _), (positions, log_densities, totals) = jax.lax.scan(
-        draw, (start, as_key(bits)), jnp.arange(_block(target))
-    )
-    return state, reference.colour(positions), jnp.concatenate([log_densities[:, None], totals], axis=1)
+    (state, _), (positions, lp, totals) = jax.lax.scan(draw, (start, as_key(bits)), jnp.arange(_block(target)))
+    return state, reference.colour(positions), jnp.concatenate([lp[:, None], totals], axis=1)
 
 
 class Chains:
@@ -103,7 +101,7 @@ class Chains:
         """``most_steps`` limits the gradient steps of a transition; 0 gives plain pCN."""
         self.target, self.slopes, self.rng = posterior.target, slopes_of(posterior), rng
         self.most_steps = _MOST_STEPS if most_steps is None else most_steps
-        self.angle, self.num_steps, self.repeats, self.stickiness = QUARTER_TURN / 2, 1, 1, 0.0
+        self.repeats, self.stickiness = 1, 0.0
         self._set_angle(QUARTER_TURN / 3)
         size = self.target.dimension
         nearby = (
