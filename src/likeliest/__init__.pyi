@@ -1,3 +1,5 @@
+from . import distributions as distributions
+from . import stats as stats
 from ._assignment.assign import assign as assign
 from ._assignment.result import Assignment as Assignment
 from ._hypothesis.hypothesis import Hypothesis as Hypothesis

@@ -100,6 +100,14 @@ class Uncertain:
     def columns(self) -> dict[str, Shape]:
         return self.family.columns
 
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.family.covariates
+
+    @property
+    def lacks_constant(self) -> bool:
+        return self.family.lacks_constant
+
 
 def scorable(law: Law | Uncertain) -> Law | Uncertain:
     """The law itself, unless it has no density."""

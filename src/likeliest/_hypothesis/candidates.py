@@ -23,6 +23,7 @@ from likeliest._laws.placeholder import read_without_data
 from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._laws.samples import Names, grouping_columns, labelled
 from likeliest._runtime.seeds import key_bits
+from likeliest.distributions._unnormalized import Unnormalized
 
 _PROBES, _MOST_DRAWS = 64, 2**14
 
@@ -63,8 +64,12 @@ class Renaming:
         if columns == law.columns:
             return law
         density = jax.tree_util.Partial(_renamed_density, self, law.log_density)
-        return Law(
-            columns, density, lambda: jax.tree_util.Partial(_renamed_draws, self, law.sampler()), (), law.distribution
+        return dataclasses.replace(
+            law,
+            columns=columns,
+            log_density=density,
+            sampler=lambda: jax.tree_util.Partial(_renamed_draws, self, law.sampler()),
+            covariates=(),
         )
 
 
@@ -95,9 +100,17 @@ def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: 
     return Renaming(tuple((a, own[a], b, wanted[b]) for a, b in names))
 
 
+def shape_hint(laws: Sequence[Any]) -> Shape | None:
+    """The shape of an observation under the first of these that states one."""
+    stated = (law for law in laws if isinstance(law, dist.Distribution) and not isinstance(law, Unnormalized))
+    return next((law.shape() for law in stated), None)
+
+
 def read_law(law: Any, hint: Shape | None) -> Law | Uncertain:
     """A law without data. ``hint`` is the shape of an observation under the other laws."""
     belief = law if isinstance(law, Belief) else Belief(law)
+    if isinstance(belief.model, Unnormalized):
+        return read_distribution(belief.model.for_observations(hint or ()))
     if isinstance(belief.model, dist.Distribution):
         return read_distribution(belief.model)
     if belief.example is not None:
@@ -126,7 +139,9 @@ def _predictive(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng:
     if seen:
         pool.improve({name: np.concatenate([rows[name] for rows in seen])[:, None] for name in seen[0]}, _MOST_DRAWS)
     family = hypothesis.family
-    return Law(family.columns, pool.predictive(), lambda: marginal_sampler(family), family.covariates)
+    return dataclasses.replace(
+        family.given({}), log_density=pool.predictive(), sampler=lambda: marginal_sampler(family)
+    )
 
 
 def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Hashable], list[Candidate]]:
@@ -137,7 +152,7 @@ def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Has
         raise ValueError(f"At least two candidates are needed to choose between, but {len(members)} were given.")
     names, found = Names("Candidate", labels), dict[int, Candidate]()
     pilots = [i for i, member in enumerate(members) if not callable(member) and hasattr(member, "__len__")]
-    hint = next((law.shape() for law in [hypothesis, *members] if isinstance(law, dist.Distribution)), None)
+    hint = shape_hint([hypothesis, *members])
     if pilots:
         pilot_names = Names("Candidate", [labels[i] for i in pilots])
         samples, target = read_labelled(

@@ -22,6 +22,7 @@ from likeliest._laws.samples import (
     read_arrays,
     read_table,
 )
+from likeliest.distributions._unnormalized import Unnormalized
 
 _PROBE_ROWS = 9
 
@@ -77,6 +78,8 @@ def read_labelled(
     sizes = [column.shape[0] for column in next(iter(columns.values()))]
     if 0 in sizes:
         raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
+    if isinstance(hypothesis, Unnormalized):
+        hypothesis = hypothesis.for_observations(tuple(columns[VALUE][0].shape[1:]))
     law: Law | Uncertain
     law = (
         read_distribution(hypothesis)

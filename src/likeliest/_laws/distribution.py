@@ -44,7 +44,8 @@ def read_distribution(distribution: dist.Distribution) -> Law:
     leaves, structure = jax.tree.flatten(distribution)
     if _is_plain(structure):
         parameters = _Parameters(structure, [_canonical(leaf) for leaf in leaves])
-        return Law({VALUE: shape}, parameters, functools.partial(_plain_sampler, parameters), (), distribution)
+        draws = functools.partial(_plain_sampler, parameters)
+        return Law({VALUE: shape}, parameters, draws, (), distribution, safe.lacks_constant(distribution))
 
     distribution = copy.copy(distribution)  # the sampler is traced later, if at all
 
@@ -52,7 +53,9 @@ def read_distribution(distribution: dist.Distribution) -> Law:
         return Partial(_draw_each, _trace_draw(distribution))
 
     density = trace(functools.partial(_log_density_of_one, distribution), np.zeros(shape))
-    return Law({VALUE: shape}, Partial(_score_each, density), sampler, (), distribution)
+    return Law(
+        {VALUE: shape}, Partial(_score_each, density), sampler, (), distribution, safe.lacks_constant(distribution)
+    )
 
 
 def _log_density_of_one(distribution: dist.Distribution, x: jax.Array) -> jax.Array:
@@ -92,6 +95,8 @@ def _trace_draw(distribution: dist.Distribution) -> Traced:
     failure = CannotSimulate(f"NumPyro cannot draw from this {type(distribution).__name__}.")
     try:
         draw = trace(functools.partial(safe.draw, distribution), example_key())
+    except CannotSimulate:
+        raise
     except Exception as error:  # whatever a user's sampler does, the scores stand
         raise failure from error
     if not (draw.sources("key") or safe.is_from_numpyro(type(distribution))):

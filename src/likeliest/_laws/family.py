@@ -92,6 +92,10 @@ class Family:
     """A pytree, from a key to one draw of the parameters."""
     reading: Reading
 
+    @property
+    def lacks_constant(self) -> bool:
+        return bool(self.reading.unnormalised)
+
     def given(self, parameters: Parameters) -> Law:
         """The law at one value of the parameters."""
 
@@ -99,7 +103,7 @@ class Family:
             return Partial(_apply, available(self.row_sampler), parameters)
 
         density = Partial(_undefined) if isinstance(self.density, str) else Partial(_apply, self.density, parameters)
-        return Law(self.columns, density, sampler, self.covariates)
+        return Law(self.columns, density, sampler, self.covariates, lacks_constant=self.lacks_constant)
 
 
 def available(sampler: Any) -> Any:

@@ -92,6 +92,7 @@ def _read(reading: Reading, probe: Rows) -> Family:
     casts = tuple((name, kind) for name, kind in reading.types.items() if kind is not float)
 
     weighting = [site for site in counted if site in factors and (term_sources[site] - set(covariates) or not observed)]
+    reading.unnormalised.update(site for site in counted if site in factors)
     row_sampler = (
         f"The factor {weighting[0]!r} changes the density of a row, so the model has no sampler."
         if weighting

@@ -41,3 +41,5 @@ class Law:
     """The columns that are conditioned on."""
     distribution: Any = None
     """The NumPyro distribution that the law amounts to, if that is known, for methods that need its form."""
+    lacks_constant: bool = False
+    """Whether the density may not integrate to 1."""

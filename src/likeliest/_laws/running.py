@@ -103,6 +103,8 @@ class Reading:
     """The latent sites that have a value for each row. They are passed as further columns."""
     optimised: set[str] = field(default_factory=set)
     """The ``numpyro.param`` sites that have been seen."""
+    unnormalised: set[str] = field(default_factory=set)
+    """The sites that have been seen to leave the density of a row without its constant."""
 
     @property
     def name(self) -> str:
@@ -141,4 +143,7 @@ class Reading:
         sites = self.sites(rows, lambda site: parameters[site["name"]])
         sites = {name: site for name, site in sites.items() if site["is_observed"] or name in self.hidden}
         terms = {name: site_log_density(site) for name, site in sites.items()}
+        self.unnormalised.update(
+            name for name, site in sites.items() if site["scale"] is not None or safe.lacks_constant(site["fn"])
+        )
         return terms, {name: jnp.asarray(site["value"]) for name, site in sites.items() if not is_factor(site)}

@@ -110,8 +110,19 @@ def unwrap(distribution: dist.Distribution, masks: bool = True) -> Any:
 
 
 def is_proper(distribution: dist.Distribution) -> bool:
-    """False for NumPyro's two ways of writing a flat prior: ``ImproperUniform``, and a mask."""
-    return not isinstance(unwrap(distribution, masks=False), dist.ImproperUniform | dist.MaskedDistribution)
+    """False for a density that lacks its constant, and for a mask, which is a way of writing a flat prior."""
+    return not (lacks_constant(distribution) or isinstance(unwrap(distribution, masks=False), dist.MaskedDistribution))
+
+
+def lacks_constant(distribution: Any) -> bool:
+    """Whether the density of the distribution, or of one of its parts, does not integrate to 1."""
+    if type(distribution) in (list, tuple):
+        return any(map(lacks_constant, distribution))
+    return isinstance(distribution, dist.Distribution) and (
+        isinstance(distribution, dist.ImproperUniform)
+        or getattr(distribution, "lacks_constant", False)
+        or any(map(lacks_constant, vars(distribution).values()))
+    )
 
 
 def is_discrete(distribution: dist.Distribution) -> bool:

@@ -1,0 +1,1 @@
+"""Which population does one observation come from?"""

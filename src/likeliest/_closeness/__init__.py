@@ -1,0 +1,1 @@
+"""Which sample is distributed most like the hypothesis?"""

@@ -1,0 +1,1 @@
+from ._unnormalized import Unnormalized as Unnormalized

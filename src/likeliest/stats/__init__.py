@@ -1,0 +1,1 @@
+"""The classical tools of a statistics course."""
