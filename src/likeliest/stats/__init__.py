@@ -1,1 +1,5 @@
-"""The classical tools of a statistics course."""
+"""Classical tools: bootstrap intervals, confidence bands, Fisher information and local asymptotic normality."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
