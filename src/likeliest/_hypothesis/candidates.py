@@ -127,7 +127,7 @@ def read_law(law: Any, hint: Shape | None) -> Law | Uncertain:
     return found
 
 
-def _predictive(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng: np.random.Generator) -> Law:
+def predictive_law(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng: np.random.Generator) -> Law:
     """The hypothesis's predictive law, accurate where the candidates' observations fall."""
     seen = [{name: column[:: -(-len(column) // _PROBES)] for name, column in rows.items()} for rows in pilots]
     for law in laws:
@@ -170,7 +170,7 @@ def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Has
             found[index] = WithPrior(law.family, renaming)
     rows = [samples.rows(position) for position in range(len(pilots))]
     if isinstance(target, Uncertain):
-        target = _predictive(target, rows, list(found.values()), np.random.default_rng(0))
+        target = predictive_law(target, rows, list(found.values()), np.random.default_rng(0))
     found |= {index: _pilot(score_rows(target.log_density, own), names[index]) for index, own in zip(pilots, rows)}
     return target, labels, [found[index] for index in range(len(members))]
 

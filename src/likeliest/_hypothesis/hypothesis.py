@@ -151,7 +151,7 @@ class Hypothesis(Belief):
         if isinstance(law, Law):
             values = score_rows(law.log_density, rows)
         else:
-            values = _log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
+            values = log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
         if np.isnan(values).any():
             raise ValueError(
                 f"The density is undefined (NaN) in row {np.isnan(values).argmax()}. Check that row's covariates and "
@@ -191,7 +191,8 @@ def _require_finite(rows: Rows, name: str, remedy: str) -> None:
             raise ValueError(f"{name} has a missing or infinite value in row {bad.argmax()}. Remove it{remedy}.")
 
 
-def _log_predictive(pool: Pool, rows: Rows) -> np.ndarray:
+def log_predictive(pool: Pool, rows: Rows) -> np.ndarray:
+    """The predictive log density of each row, with the pool improved where it serves them worst."""
     count = len(next(iter(rows.values())))
     units = {name: column[:, None] for name, column in rows.items()}
     for remaining in reversed(range(3)):

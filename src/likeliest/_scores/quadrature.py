@@ -46,7 +46,20 @@ def _join(*parts: _Points) -> _Points:
 def scalar_atoms(
     score: Function, log_density: Function, draws: np.ndarray, landmarks: np.ndarray, modes: np.ndarray, fineness: int
 ) -> Atoms | None:
-    """The law of ``score(X)``.
+    """The law of ``score(X)``, from :func:`scalar_points`."""
+    found = scalar_points(score, log_density, draws, landmarks, modes, fineness)
+    if found is None:
+        return None
+    points, is_discrete, missing = found
+    with np.errstate(all="ignore"):
+        atoms = collect(points.scores, points.weights, is_discrete)
+    return dataclasses.replace(atoms, finite_moments=points.finite_moments, missing=missing)
+
+
+def scalar_points(
+    score: Function, log_density: Function, draws: np.ndarray, landmarks: np.ndarray, modes: np.ndarray, fineness: int
+) -> tuple[_Points, bool, float] | None:
+    """Nodes that stand for X, whether it is discrete, and the mass that was not found. No cell straddles a landmark.
 
     ``landmarks`` are further places where it may matter, such as other laws' draws, and ``modes`` are
     places where X has mass that its draws may miss.
@@ -80,9 +93,7 @@ def scalar_atoms(
         mass, crude_mass = points.weights.sum(1)
         if not abs(mass - 1) < 1e-5:
             return None
-        atoms = collect(points.scores, points.weights, is_discrete)
-    missing = 1 - mass if 1 - mass > noise + abs(mass - crude_mass) else 0.0
-    return dataclasses.replace(atoms, finite_moments=points.finite_moments, missing=missing)
+    return points, is_discrete, 1 - mass if 1 - mass > noise + abs(mass - crude_mass) else 0.0
 
 
 def last_inside(function: Function, inner: float, outer: float) -> float:
