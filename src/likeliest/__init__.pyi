@@ -2,6 +2,11 @@ from . import distributions as distributions
 from . import stats as stats
 from ._assignment.assign import assign as assign
 from ._assignment.result import Assignment as Assignment
+from ._classification.classifier import Classifier as Classifier
+from ._classification.frontier import error_frontier as error_frontier
+from ._classification.frontier import plot_frontier as plot_frontier
+from ._classification.result import ErrorRates as ErrorRates
+from ._closeness.closest import closest as closest
 from ._hypothesis.hypothesis import Hypothesis as Hypothesis
 from ._inference.diagnostics import ConvergenceWarning as ConvergenceWarning
 from ._inference.evidence import Evidence as Evidence

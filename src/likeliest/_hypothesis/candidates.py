@@ -81,7 +81,9 @@ def _renamed_draws(renaming: Renaming, sampler: Any, key: jax.Array, size: int, 
     return renaming.to_hypothesis(sampler(key, size, covariates))
 
 
-def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: str) -> Renaming:
+def match_columns(
+    own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: str, other: str = "the hypothesis"
+) -> Renaming:
     """Columns are matched by name, unless each side has only one."""
     names = list(zip(own, wanted)) if len(own) == len(wanted) == 1 else [(name, name) for name in wanted if name in own]
 
@@ -94,8 +96,7 @@ def match_columns(own: Mapping[str, Shape], wanted: Mapping[str, Shape], where: 
             for side in (own, wanted)
         ]
         raise ValueError(
-            f"{where} gives observations of {shown[0]}, but the hypothesis describes {shown[1]}. "
-            "Give all the laws one shape."
+            f"{where} gives observations of {shown[0]}, but {other} describes {shown[1]}. Give all the laws one shape."
         )
     return Renaming(tuple((a, own[a], b, wanted[b]) for a, b in names))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from likeliest._laws.protocol import Rows, Shape
+from likeliest._laws.protocol import CannotSimulate, Rows, Shape
 from likeliest._laws.running import Model, Site, arguments, model_name, moderate_value, run_model
 
 
@@ -29,8 +29,8 @@ def read_without_data(model: Model, hint: Shape | None) -> tuple[Rows, dist.Dist
     raise _needs_example(model, f"it fails on a placeholder row ({str(error).splitlines()[0]})")
 
 
-def _needs_example(model: Model, reason: str) -> ValueError:
-    return ValueError(
+def _needs_example(model: Model, reason: str) -> CannotSimulate:
+    return CannotSimulate(
         f"The rows of the model {model_name(model)} cannot be simulated, because {reason}. "
         "Pass lk.Hypothesis(model, example=sample), which supplies shapes and covariates."
     )

@@ -70,11 +70,9 @@ class Problem:
         target, distances = as_gaussian(self.hypothesis.distribution), []
         for candidate in self.candidates:
             source = as_gaussian(getattr(candidate, "distribution", None))
-            if target is None or source is None:
+            if target is None or source is None or not target.shares_covariance(source):
                 return None
-            loc, root = target.whiten(source)
-            if np.abs(root - (1 if root.ndim == 1 else np.eye(len(root)))).max() > 1e-12:
-                return None
+            loc = target.whiten(source).loc
             distances.append(loc @ loc)
         assert target is not None
         return FisherModel(len(target.loc), np.array(distances), target.log_peak)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 from scipy.stats.sampling import DiscreteAliasUrn
 from tqdm.auto import tqdm
 
 from likeliest._laws.evaluate import draw_scores, row_width, rows_within
 from likeliest._laws.protocol import CannotSimulate, Law
 from likeliest._risk.problem import Problem
+from likeliest._runtime.intervals import clopper_pearson
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import first_highest
 from likeliest._scores.contest import Chance
@@ -60,10 +60,8 @@ def count_errors(
 
 
 def _clopper_pearson(errors: int, replicates: int) -> Chance:
-    low = betaincinv(errors, replicates - errors + 1, 0.025) if errors else 0.0
-    high = betaincinv(errors + 1, replicates - errors, 0.975) if errors < replicates else 1.0
     with np.errstate(divide="ignore"):
-        return Chance(*np.log([errors / replicates, low, high]).tolist())
+        return Chance(*np.log([errors / replicates, *clopper_pearson(errors, replicates)]).tolist())
 
 
 class ScoreStream:

@@ -24,6 +24,13 @@ class Gaussian(NamedTuple):
         diagonal = self.root if self.root.ndim == 1 else np.diag(self.root)
         return float(-np.log(np.sqrt(2 * np.pi) * diagonal).sum())
 
+    def shares_covariance(self, other: "Gaussian") -> bool:
+        """Whether the two covariances are equal but for rounding."""
+        if np.array_equal(self.root, other.root):
+            return True
+        root = self.whiten(other).root
+        return bool(np.abs(root - (1 if root.ndim == 1 else np.eye(len(root)))).max() <= 1e-12)
+
     def whiten(self, other: "Gaussian") -> "Gaussian":
         """``other`` in coordinates in which this law is standard."""
         if self.root.ndim == other.root.ndim == 1:

@@ -1,0 +1,131 @@
+"""Error rates of laws of one number, by summation or by quadrature between the rule's boundaries."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from likeliest._classification.points import Block, Points
+from likeliest._classification.populations import Laws
+from likeliest._classification.rule import Rule
+from likeliest._scores.atoms import LEAST_LOG_WEIGHT
+from likeliest._scores.build import component_draws, scalar_log_density
+from likeliest._scores.quadrature import scalar_points
+
+# Gauss's rules of four and three points, interleaved. Neither touches a cell's ends, where a density may jump.
+_NODES, _RULES = np.zeros(7), np.zeros((2, 7))
+for _version in range(2):
+    _NODES[_version::2], _RULES[_version, _version::2] = np.polynomial.legendre.leggauss(4 - _version)
+_NODES, _RULES, _MIDDLE = (1 + _NODES) / 2, _RULES / 2, 3
+_MOST_PIECES, _MOST_ROUNDS, _MOST_CELLS = 32, 12, 2**17
+_MOST_UNRESOLVED = 0.02
+
+
+def on_the_line(laws: Laws, is_discrete: bool) -> "Points | Line | None":
+    """The means to find error rates without simulation, unless the mass of some law cannot be found."""
+    draws = [np.sort(laws.numbers(index).ravel()) for index in range(len(laws.names))]
+    landmarks = np.concatenate([x[:: 64 * len(draws)] for x in draws])
+    if not len(landmarks):
+        landmarks = np.arange(-64.0, 65) / (1 if is_discrete else 7)
+    nodes = []
+    for law, own in zip(laws.laws, draws):
+        modes = np.append(component_draws(law.distribution), landmarks if is_discrete else [])
+        density = functools.partial(scalar_log_density, law)
+        found = scalar_points(np.zeros_like, density, own if len(own) else np.unique(landmarks), landmarks, modes, 1)
+        if found is None or found[1] != is_discrete:
+            return None
+        nodes.append(found[0])
+    if is_discrete:
+        kept = [(points.x[points.weights[0] > 0], points.weights[:, points.weights[0] > 0]) for points in nodes]
+        return Points([Block(i, _log_densities(laws, x), weights) for i, (x, weights) in enumerate(kept)], "summation")
+    line = Line(laws, [np.unique(points.x) for points in nodes])
+    return line if line.unresolved < _MOST_UNRESOLVED else None
+
+
+def _log_densities(laws: Laws, x: np.ndarray) -> np.ndarray:
+    """With the populations on a new first axis. Formulas may fail far beyond where their law has any mass."""
+    ((name, shape),) = laws.columns.items()
+    found = laws.log_densities({name: x.reshape(x.size, *shape)})
+    return np.where(np.isnan(found), -np.inf, found).reshape(-1, *x.shape)
+
+
+def _subdivide(low: np.ndarray, high: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    return low[:, None] + (high - low)[:, None] * fractions
+
+
+class Line:
+    """Cells in each of which every log density is nearly straight, so that far tails keep their relative accuracy."""
+
+    method, num_draws = "quadrature", 0
+
+    def __init__(self, laws: Laws, nodes: Sequence[np.ndarray]) -> None:
+        self._laws = laws
+        # A predictive density is costly, and has a Monte Carlo error that makes fine work pointless.
+        self.tolerance, self._rounds = (1e-5, 1) if laws.is_pooled else (1e-10, 6)
+        edges = [np.append(x[:: 16 if laws.is_pooled else 3], x[-1]) for x in nodes]
+        self._edges = self._refined(np.unique(np.concatenate(edges)))
+        self._probes, self._at_probes, self._masses = self._integrate(self._edges[:-1], self._edges[1:])
+        # Floats cannot resolve the mass next to a pole. It belongs in the cells on which the two rules disagree.
+        best = self._masses[0]
+        doubt, missing = np.abs(best - self._masses[1]) + 1e-16 * best, 1 - best.sum(1, keepdims=True)
+        best += missing * doubt / doubt.sum(1, keepdims=True)
+        self.unresolved = np.abs(missing).max()
+
+    def _refined(self, edges: np.ndarray) -> np.ndarray:
+        least = -30 if self._laws.is_pooled else LEAST_LOG_WEIGHT
+        low, high, found = edges[:-1], edges[1:], [edges]
+        for _ in range(_MOST_ROUNDS):
+            ends = _log_densities(self._laws, np.array([low, high]))
+            with np.errstate(invalid="ignore"):
+                drops = np.where(ends.max(1) + np.log(high - low) > least, np.ptp(ends, axis=1), 0).max(0)
+            pieces = np.ceil(drops.clip(1, _MOST_PIECES)).astype(int)
+            split = (pieces > 1) & (high - low > 2 * np.spacing(np.abs(low))) & (high - low > 1e-290)
+            if not split.any() or sum(map(len, found)) + pieces[split].sum() > _MOST_CELLS:
+                break
+            cuts = _subdivide(low[split], high[split], (np.arange(_MOST_PIECES + 1) / pieces[split, None]).clip(0, 1))
+            is_cell = np.diff(cuts) > 0
+            low, high = cuts[:, :-1][is_cell], cuts[:, 1:][is_cell]
+            found.append(low)
+        return np.unique(np.concatenate(found))
+
+    def _integrate(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes, the log densities there, and the masses as (versions, populations, cells)."""
+        x = _subdivide(low, high, _NODES)
+        log_densities = _log_densities(self._laws, x)
+        heights = np.exp(np.where(log_densities < 1e300, log_densities, -np.inf) + np.log(high - low)[:, None])
+        return x.ravel(), log_densities.reshape(len(heights), -1), np.einsum("vn,pcn->vpc", _RULES, heights)
+
+    def confusions(self, rules: Sequence[Rule]) -> np.ndarray:
+        return np.array([self._confusion(rule) for rule in rules])
+
+    def _confusion(self, rule: Rule) -> np.ndarray:
+        choices, masses = rule.choose(self._at_probes), self._masses.copy()
+        cuts = np.setdiff1d(self._boundaries(rule, choices), self._edges)
+        choices = choices[_MIDDLE :: len(_NODES)]
+        if len(cuts):
+            cells = np.unique(self._edges.searchsorted(cuts) - 1)
+            low, high = (np.sort(np.append(cuts, self._edges[cells + side])) for side in (0, 1))
+            _, at_nodes, pieces = self._integrate(low, high)
+            # The pieces share out their cell's mass, which may include a pole's.
+            owner = cells.searchsorted(self._edges.searchsorted(low, "right") - 1)
+            totals = np.add.reduceat(pieces, owner.searchsorted(np.arange(len(cells))), axis=-1)
+            pieces *= (masses[..., cells] / np.maximum(totals, 1e-305))[..., owner]
+            masses[..., cells] = 0
+            masses = np.concatenate([masses, pieces], axis=-1)
+            choices = np.append(choices, rule.choose(at_nodes[:, _MIDDLE :: len(_NODES)]))
+        return masses @ np.eye(len(rule.prior))[choices]
+
+    def _boundaries(self, rule: Rule, choices: np.ndarray) -> np.ndarray:
+        """Where the choice changes between two nodes, found by cutting the gap into many parts at a time."""
+        changes = np.flatnonzero(choices[1:] != choices[:-1])
+        changes = changes[
+            self._masses[0][:, changes // len(_NODES)].any(0) | self._masses[0][:, (changes + 1) // len(_NODES)].any(0)
+        ]
+        low, high, each = self._probes[changes], self._probes[changes + 1], np.arange(len(changes))
+        for _ in range(self._rounds if len(changes) else 0):
+            x = _subdivide(low, high, np.linspace(0, 1, 128))
+            differs = rule.choose(_log_densities(self._laws, x.ravel())).reshape(x.shape) != choices[changes, None]
+            differs[:, 0], differs[:, -1] = False, True
+            first = differs.argmax(1)
+            low, high = x[each, first - 1], x[each, first]
+        return (low + high) / 2

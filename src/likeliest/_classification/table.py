@@ -1,0 +1,68 @@
+"""The most exact way to find the error rates of rules for given populations."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from likeliest._classification.gaussian import GaussianPair
+from likeliest._classification.line import on_the_line
+from likeliest._classification.measure import common_kind
+from likeliest._classification.points import Points, listed_blocks, simulated_blocks
+from likeliest._classification.populations import Laws
+from likeliest._classification.rule import Rule
+from likeliest._runtime.checks import check_choice, check_count
+
+_MOST_ON_A_LINE = 32
+_USUAL_DRAWS, _USUAL_POOLED_DRAWS, _LEAST_USUAL_DRAWS = 2**19, 2**15, 2**10
+_USUAL_NUMBERS, _MOST_KEPT = 2**23, 2**27
+
+
+class Table(Protocol):
+    """Whatever can say how often a rule makes each choice in each population."""
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def num_draws(self) -> int:
+        """From each population, or 0 if nothing is simulated."""
+
+    @property
+    def tolerance(self) -> float:
+        """The relative change in an error rate that is worth resolving, apart from any Monte Carlo error."""
+
+    def confusions(self, rules: Sequence[Rule]) -> np.ndarray:
+        """Probabilities with shape (rules, versions, true, chosen). The second version is cruder."""
+
+
+def tabulate(laws: Laws, method: str, num_draws: Any, rng: np.random.Generator, reused: bool = True) -> Table:
+    """A table for these laws. If it is not ``reused``, simulated draws are not kept."""
+    check_choice("method", method, ("auto", "simulate"))
+    count = len(laws.names)
+    num_draws = usual_draws(laws) if num_draws is None else check_count("num_draws", num_draws)
+    kind = common_kind(laws)
+    if method == "auto" and (table := _without_draws(laws, kind)):
+        return table
+    if reused and num_draws * count**2 > _MOST_KEPT:
+        raise ValueError(
+            f"{num_draws:,} draws from each of {count} populations are too many to keep. "
+            f"num_draws times the square of their number must be at most {_MOST_KEPT:,}."
+        )
+    blocks = simulated_blocks(laws, num_draws, rng)
+    return Points(list(blocks) if reused else blocks, "simulation", num_draws)
+
+
+def usual_draws(laws: Laws) -> int:
+    """As many as take a second or so."""
+    affordable = _USUAL_NUMBERS // (len(laws.names) ** 2 * max(laws.width // 16, 1))
+    return int(np.clip(affordable, _LEAST_USUAL_DRAWS, _USUAL_POOLED_DRAWS if laws.is_pooled else _USUAL_DRAWS))
+
+
+def _without_draws(laws: Laws, kind: str) -> Table | None:
+    if laws.linear and len(laws.names) == 2:
+        return GaussianPair(float(laws.linear.distances[0]))
+    if laws.width == 1 and kind != "mixed" and len(laws.names) <= _MOST_ON_A_LINE:
+        return on_the_line(laws, kind == "discrete")
+    blocks = listed_blocks(laws) if kind == "discrete" and not laws.is_pooled else None
+    return Points(blocks, "summation") if blocks else None
