@@ -39,6 +39,7 @@ def read_distribution(distribution: dist.Distribution) -> Law:
     """One observation has the distribution's whole shape, batch axes included.
 
     NumPyro's own classes are wholly described by their parameters; any other is traced afresh.
+    A class may offer its ``sample`` as a pytree through ``bulk_sampler``; otherwise one draw is traced and mapped.
     """
     shape = distribution.shape()
     leaves, structure = jax.tree.flatten(distribution)
@@ -50,6 +51,8 @@ def read_distribution(distribution: dist.Distribution) -> Law:
     distribution = copy.copy(distribution)  # the sampler is traced later, if at all
 
     def sampler() -> Sampler:
+        if "bulk_sampler" in vars(next(cls for cls in type(distribution).__mro__ if "sample" in vars(cls))):
+            return Partial(_draw_in_bulk, distribution.bulk_sampler())
         return Partial(_draw_each, _trace_draw(distribution))
 
     density = trace(functools.partial(_log_density_of_one, distribution), np.zeros(shape))
@@ -122,6 +125,10 @@ def _score_each(density: Traced, rows: Rows) -> jax.Array:
 
 def _draw_together(parameters: _Parameters, key: jax.Array, size: int, covariates: Rows) -> Rows:
     return {VALUE: safe.draw(parameters.rebuild(), key, (size,))}
+
+
+def _draw_in_bulk(draw: Any, key: jax.Array, size: int, covariates: Rows) -> Rows:
+    return {VALUE: draw(key, (size,))}
 
 
 def _draw_each(draw: Traced, key: jax.Array, size: int, covariates: Rows) -> Rows:

@@ -1,0 +1,240 @@
+"""The law with a given density, up to a constant."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.extend.core import take_current_trace
+
+from likeliest._laws import safe
+from likeliest._laws.protocol import CannotSimulate, Shape
+from likeliest._runtime.precision import require_float64
+from likeliest._runtime.seeds import example_key
+from likeliest._runtime.traced import trace
+from likeliest.distributions import _constant, _rejection
+from likeliest.distributions._constant import Integral, integrate
+from likeliest.distributions._pair import Pair
+from likeliest.distributions._rejection import Envelope, accept_and_reject, enclose
+from likeliest.distributions._staging import FunctionLaw, as_floats, is_known, over_batches, read_function, refuse
+
+_MOST_LAWS = 20_000
+
+
+@dataclass(frozen=True)
+class LogConstant:
+    """The log of the integral of ``exp(log_density)``.
+
+    Attributes
+    ----------
+    value
+        A float, or an array for a batch of laws.
+    error
+        Its standard error if the method is ``"importance sampling"``, and otherwise a cautious estimate of its error.
+    method
+        ``"quadrature"``, ``"summation"`` or ``"importance sampling"``.
+    """
+
+    value: Any
+    error: Any
+    method: str
+
+
+class AcceptReject(FunctionLaw):
+    """The law whose density is proportional to ``exp(log_density)``, drawn from by rejection.
+
+    A proposal X is accepted with probability ``exp(log_density(X) - proposal.log_prob(X) - log_bound)``.
+    ``log_prob`` includes the constant. Both follow any latents of a model that ``log_density`` closes over.
+
+    Parameters
+    ----------
+    log_density
+        A function of one observation, written with ``jax.numpy``. It may lack its constant. If it gives a
+        value for each element of a batch, the result is a batch of laws, and it must work elementwise.
+    proposal
+        A NumPyro distribution of numbers or vectors, continuous or discrete, with tails as heavy as the
+        target's. The law is confined to its support.
+    log_bound
+        An upper bound on ``log_density(x) - proposal.log_prob(x)``. By default one is searched for.
+
+    Raises
+    ------
+    ValueError
+        On drawing, if the bound is seen to be false, the ratio seems unbounded, or fewer than one proposal in
+        100,000 would be accepted. Compiled code raises JAX's runtime error with the same message.
+
+    Examples
+    --------
+    >>> import jax, likeliest as lk, numpyro.distributions as dist
+    >>> quartic = lk.distributions.AcceptReject(lambda x: -(x**4), dist.Normal(0, 1))
+    >>> round(quartic.acceptance_rate, 2), round(quartic.log_constant.value, 6)  # log(2 Gamma(5/4))
+    (0.68, 0.594875)
+    >>> print(f"{quartic.sample(jax.random.key(0), (100_000,)).var():.2f}")  # Gamma(3/4) / Gamma(1/4)
+    0.34
+    """
+
+    pytree_data_fields = ("proposal", "_given_bound")
+    pytree_aux_fields = ("_kind",)
+
+    def __init__(
+        self,
+        log_density: Callable[[Array], Any],
+        proposal: dist.Distribution,
+        log_bound: Any = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(proposal, dist.Distribution):
+            raise TypeError(f"proposal must be a NumPyro distribution, such as Normal(0, 1), not {proposal!r}.")
+        if not safe.is_proper(proposal):
+            raise ValueError("proposal must be a proper distribution that can be drawn from, without a mask.")
+        self._kind, result = read_function("log_density", log_density, proposal.shape(), safe.is_discrete(proposal))
+        if result and not (proposal.event_shape and result in (proposal.shape(), (1,) * (not proposal.batch_shape))):
+            proposal = proposal.expand(np.broadcast_shapes(result, proposal.batch_shape))
+        else:
+            proposal = proposal.to_event()
+        if math.prod(proposal.batch_shape) > _MOST_LAWS:
+            raise ValueError(
+                f"log_density describes a batch of {math.prod(proposal.batch_shape):,} laws, each with a constant to "
+                f"integrate, and the limit is {_MOST_LAWS:,}. Shift and scale one law with TransformedDistribution."
+            )
+        self._function, self.proposal = log_density, proposal
+        self._given_bound = None if log_bound is None else _read_bound(log_bound, proposal.batch_shape)
+        self._support = _support_of(proposal)
+        super().__init__(proposal.batch_shape, proposal.event_shape, validate_args=validate_args)
+
+    def _example(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.shape(), self._kind)
+
+    def _read(self) -> Pair:
+        require_float64()
+        layout = math.prod(self.batch_shape), math.prod(self.event_shape)
+
+        def densities(x: Array) -> tuple[Array, Array]:
+            x = x.reshape(self.shape())
+            proposal = safe.log_density(self.proposal, x).reshape(-1)
+            target = jnp.asarray(self._function(x.astype(self._kind)), float).reshape(layout[0], -1).sum(1)
+            return jnp.where(proposal == -jnp.inf, -jnp.inf, target), proposal
+
+        def draw(key: Array) -> Array:
+            try:
+                return safe.draw(self.proposal, key).reshape(layout)
+            except NotImplementedError as error:
+                raise ValueError("proposal cannot be drawn from. Give one that has a sample method.") from error
+
+        low, high = (
+            (np if is_known(end) else jnp).broadcast_to(as_floats(end), self.shape()).reshape(layout)
+            for end in safe.bounds(self.support)
+        )
+        snapshot = trace(densities, jax.ShapeDtypeStruct(layout, float))
+        return Pair(snapshot, trace(draw, example_key()), low, high, self.support.is_discrete)
+
+    def _integral(self, pair: Pair) -> Integral:
+        integral = integrate(pair)
+        if is_known(integral):
+            if integral.is_random.any():  # the standard error means nothing if the weights are unbounded
+                refuse(ValueError, _rejection.FAULTS, enclose(pair, integral, None).fault)
+            refuse(ValueError, _constant.FAULTS, integral.fault)
+        return integral
+
+    def _envelope(self, pair: Pair) -> Envelope:
+        pair, given = _without_gradient((pair, self._given_bound))
+        envelope = enclose(pair, integrate(pair), given)
+        return refuse(CannotSimulate, _rejection.FAULTS, envelope.fault, envelope) if is_known(envelope) else envelope
+
+    def _per_law(self, values: Any) -> Any:
+        values = values.reshape(self.batch_shape)
+        return float(values) if is_known(values) and not self.batch_shape else values
+
+    @property
+    def has_rsample(self) -> bool:
+        return False
+
+    @property
+    def log_bound(self) -> Any:
+        """The bound that was given, or the one that was found."""
+        return self._per_law(self._envelope(self._read()).log_bound)
+
+    @property
+    def acceptance_rate(self) -> Any:
+        """The probability that a proposal is accepted. Its relative error is ``log_constant.error``."""
+        return self._per_law(self._envelope(self._read()).rate)
+
+    @property
+    def log_constant(self) -> LogConstant:
+        """What ``log_prob`` subtracts from ``log_density``, with its error and method."""
+        integral = self._integral(self._read())
+        is_random = integral.is_random.any() if is_known(integral) else math.prod(self.event_shape) > 1
+        method = "importance sampling" if is_random else "summation" if self.is_discrete else "quadrature"
+        return LogConstant(self._per_law(integral.log_value), self._per_law(integral.error), method)
+
+    def log_prob(self, value: Any) -> Array:
+        """The log density, constant included."""
+        pair, value = self._read(), jnp.asarray(value, float)
+        if value.shape[value.ndim - self.event_dim :] != self.event_shape:
+            raise ValueError(f"One observation has shape {self.event_shape}, but the value has shape {value.shape}.")
+        value = jnp.broadcast_to(value, jnp.broadcast_shapes(value.shape, self.shape()))
+        return _log_prob(pair, self._integral(pair), value, self.batch_shape, self.event_shape)
+
+    def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
+        pair = _without_gradient(self._read())
+        return _Sampler(pair, self._envelope(pair), self.shape(), self._given_bound is not None)
+
+
+def _without_gradient(values: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf if is_known(leaf) else lax.stop_gradient(leaf), values)
+
+
+def _support_of(proposal: dist.Distribution) -> dist.constraints.Constraint:
+    """The proposal's support, with bounds that are plain numbers where its parameters are."""
+    if is_known(proposal):
+        with take_current_trace():
+            support = safe.true_support(proposal)
+    else:
+        support = safe.true_support(proposal)
+    spare = proposal.event_dim - support.event_dim
+    return dist.constraints.independent(support, spare) if spare else support
+
+
+def _read_bound(log_bound: Any, batch_shape: Shape) -> Any:
+    is_plain = is_known(log_bound)
+    if is_plain and np.asarray(log_bound).dtype.kind not in "fiu":
+        raise TypeError(f"log_bound must be a number or None, not {log_bound!r}.")
+    if is_plain and not np.isfinite(log_bound).all():
+        raise ValueError(f"log_bound must be finite, not {log_bound!r}. Leave it out to have one found.")
+    if np.shape(log_bound) not in ((), batch_shape):
+        raise ValueError(f"log_bound must be one number for each law, but it has shape {np.shape(log_bound)}.")
+    return (np if is_plain else jnp).broadcast_to(as_floats(log_bound), batch_shape).ravel()
+
+
+@jax.jit(static_argnums=(3, 4))
+def _log_prob(pair: Pair, integral: Integral, x: Array, batch_shape: Shape, event_shape: Shape) -> Array:
+    def one(x: Array) -> Array:
+        target = pair.densities(x.reshape(pair.low.shape))[0]
+        return (target - jnp.where(integral.error < _constant.MOST_ERROR, integral.log_value, jnp.nan)).reshape(
+            batch_shape
+        )
+
+    return over_batches(one, batch_shape + event_shape, x)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Sampler:
+    pair: Pair
+    envelope: Envelope
+    shape: Shape = field(metadata={"static": True})
+    is_given: bool = field(metadata={"static": True})
+
+    def __call__(self, key: Array, sample_shape: Shape) -> Array:
+        count = math.prod(sample_shape)
+        if not count:
+            return jnp.zeros(sample_shape + self.shape)
+        draws, fault = accept_and_reject(self.pair, self.envelope, key, count=count, is_given=self.is_given)
+        draws = refuse(CannotSimulate, _rejection.FAULTS, self.envelope.fault, draws)
+        return refuse(CannotSimulate, _rejection.DRAWING_FAULTS, fault, draws).reshape(sample_shape + self.shape)

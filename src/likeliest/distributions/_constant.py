@@ -1,0 +1,201 @@
+"""The integral of a target density, in JAX, so that it follows a model's latents and has their gradient.
+
+Each rule chooses its nodes with the gradient stopped, and then sums the target over them.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from likeliest.distributions._pair import Chart, Pair, take
+from likeliest.distributions._staging import first_fault, set_up
+
+_OUTWARD = np.array([0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 200, 1000])
+_TOLERANCE = 1e-11
+_PIECES = 4
+MOST_ERROR = 0.1
+_SUMMITS = 8
+
+FAULTS = (
+    "log_density is NaN at {0:.6g}, which the proposal can draw. Use jnp.where to make it -inf outside the law's "
+    "support, or give a proposal with that support.",
+    "log_density is -inf wherever it was tried, so nothing would be accepted. Give a proposal that covers the target.",
+    "The integral of exp(log_density) cannot be found: its relative error is {0:.2g}. It may be infinite; if it is "
+    "not, give a proposal that is closer to the target and has heavier tails.",
+)
+
+
+class Integral(NamedTuple):
+    """For each law of the batch: the log integral, its error, and what the nodes showed."""
+
+    log_value: Array
+    error: Array
+    is_random: Array
+    summits: Array
+    """Points at which the target is high against the proposal."""
+    log_peak: Array
+    fault: Array
+
+
+class _Sum(NamedTuple):
+    x: Array
+    log_terms: Array
+    error: Array
+
+
+@functools.cache
+def _clenshaw_curtis(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights on [0, 1]. They include the ends, so a jump anywhere in a cell is seen."""
+    nodes = -np.cos(np.linspace(0, np.pi, count))
+    weights = np.linalg.solve(np.polynomial.legendre.legvander(nodes, count - 1).T, np.eye(count)[0])
+    return (1 + nodes) / 2, weights
+
+
+def _total(log_terms: Array) -> Array:
+    return logsumexp(log_terms, 0)
+
+
+def _on_chart(pair: Pair, chart: Chart, t: Array) -> tuple[Array, Array]:
+    """The points at ``t`` and the log integrand, whose overflow far out does not reach the gradient."""
+    fixed_pair, fixed_chart = lax.stop_gradient((pair, chart))
+    x, stretch = fixed_chart.point(t)
+    fixed = fixed_pair.log_target(x) + stretch.sum(-1)
+    matters = fixed > fixed.max(0) - 50
+    moving, stretch = chart.point(jnp.where(matters[..., None], t, take(t, fixed.argmax(0)[None])))
+    return x, jnp.where(matters, pair.log_target(moving) + stretch.sum(-1), fixed)
+
+
+def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
+    """Start from cells between the proposal's draws, and split those with the largest errors."""
+    splits, rounds = (64, 28) if thorough else (3, 20)
+    chart = Chart.around(pair, draws)
+    fixed_pair, fixed_chart = lax.stop_gradient((pair, chart))
+    (nodes, weights), coarse = _clenshaw_curtis(17), np.zeros(17)
+    coarse[::2] = _clenshaw_curtis(9)[1]
+
+    def nodes_of(start: Array, width: Array) -> Array:
+        return (start + width * nodes[:, None, None]).reshape(-1, start.shape[1], 1)
+
+    def cells(start: Array, width: Array) -> Array:
+        """The start, width, log mass and log error of each."""
+        x, stretch = fixed_chart.point(nodes_of(start, width))
+        values = (fixed_pair.log_target(x) + stretch[..., 0]).reshape(-1, *start.shape)
+        peak = values.max(0).clip(-1e300)
+        sums = jnp.tensordot(np.stack([weights, weights - coarse]), jnp.exp(values - peak), 1)
+        return jnp.stack([start, width, *(jnp.log(jnp.abs(sums) * width) + peak)], -1)
+
+    def error_of(table: Array) -> Array:
+        return jnp.exp(_total(table[..., 3]) - _total(table[..., 2]))
+
+    def refine(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        used, table = state
+        worst = lax.top_k(table[..., 3].T, splits)[1].T
+        start, width = take(table, worst)[..., 0], take(table, worst)[..., 1] / _PIECES
+        starts = (start + width * np.arange(_PIECES)[:, None, None]).reshape(-1, start.shape[1])
+        new = cells(starts, jnp.tile(width, (_PIECES, 1)))
+        table = table.at[worst, np.arange(start.shape[1])].set(new[:splits])
+        return used + len(new) - splits, lax.dynamic_update_slice_in_dim(table, new[splits:], used, 0)
+
+    inner, outward = jnp.sort(fixed_chart.place(draws), 0), _OUTWARD[:, None, None]
+    edges = fixed_chart.within_floats(jnp.concatenate([inner[:1] - outward[::-1], inner, inner[-1:] + outward]))[..., 0]
+    first = cells(edges[:-1], jnp.diff(edges, axis=0))
+    empty = jnp.broadcast_to(np.array([0, 0, -np.inf, -np.inf]), (rounds * splits * (_PIECES - 1), *first.shape[1:]))
+    table = lax.while_loop(
+        lambda state: (state[0] < len(state[1])) & (error_of(state[1]) > _TOLERANCE).any(),
+        refine,
+        (jnp.array(len(first)), jnp.concatenate([first, empty])),
+    )[1]
+    x, values = _on_chart(pair, chart, nodes_of(table[..., 0], table[..., 1]))
+    log_weights = (jnp.log(table[..., 1]) + np.log(weights)[:, None, None]).reshape(values.shape)
+    # What lies beyond the ends is judged by the integrand there.
+    x_ends, stretch = fixed_chart.point(edges[np.array([0, -1]), :, None])
+    beyond = _total(fixed_pair.log_target(x_ends) + stretch[..., 0]) + math.log(100) - _total(table[..., 2])
+    return _Sum(x, values + log_weights, error_of(table) + jnp.exp(beyond))
+
+
+def _over_integers(pair: Pair, draws: Array, thorough: bool) -> _Sum:
+    """Every integer near the target's highest draw, and beyond them the middles of ever longer runs."""
+    fixed, (near, growth) = lax.stop_gradient(pair), (2**16, 2**-11) if thorough else (2**9, 2**-5)
+    far = 2 * np.round(near * growth / 2 * (1 + growth) ** np.arange(math.log(1e12 / near) / growth)) + 1
+    widths = np.append(np.ones(near), far)
+    offsets = widths.cumsum() - (widths - 1) / 2
+    offsets, widths = np.concatenate([-offsets[::-1], [0], offsets]), np.concatenate([widths[::-1], [1], widths])
+    centre = take(draws, fixed.log_target(draws).argmax(0)[None])
+    x = centre + offsets[:, None, None]
+    is_possible = fixed.log_target(x) > -jnp.inf
+    values = pair.log_target(jnp.where(is_possible[..., None], x, centre))
+    log_terms = jnp.where(is_possible, values + np.log(widths)[:, None], -jnp.inf)
+    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
+    roughness = (jnp.abs(jnp.diff(shares, 2, axis=0)) * (np.minimum(widths[:-2], widths[2:]) > 1)[:, None]).sum(0)
+    return _Sum(x, log_terms, roughness / 4 + 30 * (shares[0] + shares[-1]) / growth)
+
+
+def _importance(pair: Pair, draws: Array) -> _Sum:
+    """The mean of target over proposal, and its standard error."""
+    target, proposal = lax.stop_gradient(pair).log_densities(draws)
+    is_possible = jnp.isfinite(target - proposal)
+    best = take(draws, jnp.where(is_possible, target, -jnp.inf).argmax(0)[None])
+    values = pair.log_target(jnp.where(is_possible[..., None], draws, best))
+    log_terms = jnp.where(is_possible, values - proposal - math.log(len(draws)), -jnp.inf)
+    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
+    return _Sum(draws, log_terms, shares.std(0) * math.sqrt(len(draws)))
+
+
+def _on_grid(pair: Pair, weighted: _Sum, count: int) -> _Sum:
+    """The trapezoid rule, on a grid along the target's own axes whose steps grow outward."""
+    chart, dimension = Chart.around(pair, weighted.x[:256]), weighted.x.shape[-1]
+    t = lax.stop_gradient(chart).place(weighted.x)
+    shares = lax.stop_gradient(jnp.exp(weighted.log_terms - _total(weighted.log_terms)))[..., None]
+    mean = (shares * t).sum(0)
+    covariance = jnp.einsum("nbi,nbj->bij", shares * (t - mean), t - mean)
+    line, step = np.linspace(-4, 4, count, retstep=True)
+    t, log_weights = mean, jnp.zeros(len(mean))
+    for axis, index in enumerate(jnp.indices((count,) * dimension).reshape(dimension, -1, 1)):
+        root = covariance[:, axis] / jnp.sqrt(covariance[:, axis, axis, None])  # a column of the Cholesky factor
+        covariance -= root[:, :, None] * root[:, None]
+        t += jnp.asarray(np.sinh(line))[index, None] * root
+        log_weights += jnp.asarray(np.log(np.cosh(line) * step))[index] + jnp.log(root[:, axis])
+    x, values = _on_chart(pair, chart, lax.stop_gradient(chart).within_floats(jnp.nan_to_num(t)))
+    log_terms = jnp.nan_to_num(log_weights, nan=0.0) + values
+    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
+    coarse = shares.reshape(*(count // 2, 2) * dimension, -1).sum(tuple(range(0, 2 * dimension, 2))) * 2**dimension
+    return _Sum(x, log_terms, jnp.abs(coarse - 1).reshape(2**dimension, -1).max(0))
+
+
+@set_up
+def integrate(pair: Pair, *, thorough: bool) -> Integral:
+    """By a sum or by quadrature in up to three dimensions, and otherwise by importance sampling."""
+    fixed, thorough, dimension = lax.stop_gradient(pair), pair.affords(thorough), pair.low.shape[1]
+    if dimension == 1:
+        draws = fixed.pilot(512 if thorough else 16)
+        found = (_over_integers if pair.is_discrete else _adaptive)(pair, draws, thorough)
+    else:
+        draws = fixed.pilot(max(2**21 // pair.low.size, 2**14) if thorough else 2**12)
+        found = _importance(pair, draws)
+    log_value, error, is_random = _total(found.log_terms), found.error, jnp.full(len(pair.low), dimension > 1)
+    if dimension in (2, 3) and not pair.is_discrete:
+        grid = _on_grid(pair, found, {2: (96, 512), 3: (32, 100)}[dimension][thorough and len(pair.low) == 1])
+        # The draws vouch that the grid has missed no mode, and that the support is not a surface.
+        is_random = ~((grid.error < error) & (jnp.abs(_total(grid.log_terms) - log_value) < 5 * error))
+        log_value = jnp.where(is_random, log_value, _total(jnp.where(is_random, 0.0, grid.log_terms)))
+        error = jnp.where(is_random, error, grid.error)
+
+    x = jnp.concatenate([found.x, draws[: -len(found.x) % _SUMMITS]])
+    ratios = fixed.least_log_ratio(x).reshape(_SUMMITS, -1, len(pair.low))
+    return Integral(
+        log_value,
+        error,
+        is_random,
+        take(x, ratios.argmax(1) + np.arange(_SUMMITS)[:, None] * ratios.shape[1]),
+        fixed.log_target(x).max(0),
+        first_fault(
+            (jnp.isnan(fixed.log_densities(draws)[0]), draws[..., 0]),
+            (log_value == -jnp.inf,),
+            (~(error < MOST_ERROR), error),
+        ),
+    )
