@@ -59,7 +59,7 @@ def typicality_under_priors(
                 with np.errstate(invalid="ignore"):
                     simulated = _simulate(pool, min(n if own else sizes.max(), _MOST_ROWS), own, rng)
         except CannotSimulate as reason:
-            return Typicality(result[0] + np.nan, result[1] + np.nan, result[2] > 0, str(reason))
+            return Typicality.unknown(len(scores), str(reason))
         means = simulated[..., :n].mean(2)
         if n > _MOST_ROWS:  # a longer sample has less of the noise within it, and as much of that between samples
             centre, total = means.mean(1, keepdims=True), means.var(1, keepdims=True)

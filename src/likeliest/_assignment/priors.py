@@ -10,6 +10,7 @@ from likeliest._assignment.moments import Moments, moments_of_runs
 from likeliest._assignment.prior_typicality import typicality_under_priors
 from likeliest._assignment.result import Assignment
 from likeliest._assignment.scoring import Scored, mean_scores, score_samples
+from likeliest._assignment.subsamples import subsamples
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
 from likeliest._hypothesis.predictive import BATCHES, CHUNK, matrices
@@ -126,7 +127,7 @@ def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> 
     size = sizes.min()
     # Subsamples run through a shuffled sample, and go round again so that each row counts about equally.
     counts = np.where(sizes == size, 1, np.minimum(np.maximum(-(-2 * sizes // size), 16), _MOST_SUBSAMPLES))
-    chosen = [_subsamples(n, size, count, rng) for n, count in zip(sizes, counts)]
+    chosen = [subsamples(n, size, count, rng) for n, count in zip(sizes, counts)]
     units = {name: np.concatenate([rows[name][index] for rows, index in zip(samples, chosen)]) for name in samples[0]}
     pool.improve(units, pool.affordable(counts.sum() * size))
     versions = pool.versions(units)
@@ -148,13 +149,6 @@ def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> 
         scores[index] -= uneven
         errors[index] = np.hypot(jackknife_error(versions[place].mean(0)) / size, unexplained.std() / np.sqrt(len(own)))
     return scores, Moments(sizes, scores, *spread[2:]), errors
-
-
-def _subsamples(n: int, size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows of indices, each without repeats, taken in turn from as many shuffles as it needs."""
-    each = n // size
-    shuffles = [rng.permutation(n)[: each * size].reshape(each, size) for _ in range(-(-count // each))]
-    return np.vstack(shuffles)[:count] if count > 1 else np.arange(n)[None]
 
 
 def _posterior(

@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from likeliest._assignment.scoring import Scored
 from likeliest._assignment.typicality import Typicality
-from likeliest._assignment.uncertainty import Uncertainty, estimate_errors
+from likeliest._assignment.uncertainty import Growth, Uncertainty, estimate_errors
 from likeliest._runtime.checks import check_probability
 from likeliest._runtime.precision import require_float64
 from likeliest._runtime.ties import first_highest
@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 
 _ATYPICAL = 0.01
 _LABELS_IN_A_SENTENCE = 10
+
+
+class Curves(NamedTuple):
+    """Distribution functions, each as rising values of shape (coordinates, steps) and the height at each step."""
+
+    names: list[str]
+    samples: list[tuple[np.ndarray, np.ndarray]]
+    hypothesis: tuple[np.ndarray, np.ndarray] | None
+
+    def most_telling(self) -> int:
+        """The coordinate in which the samples' quantiles differ most, against the spread within them."""
+        curves = [*self.samples, *([self.hypothesis] if self.hypothesis else [])]
+        quantiles = np.array([x[:, heights.searchsorted([0.1, 0.3, 0.5, 0.7, 0.9])] for x, heights in curves])
+        return int((quantiles.std(0).mean(1) / (np.ptp(quantiles, axis=2).mean(0) + 1e-300)).argmax())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +61,9 @@ class Assignment:
     _chances: np.ndarray | None = None
     """Under the criterion "posterior", these are both the scores shown and the probabilities."""
     _caveats: tuple[str, ...] = ()
+    _growth: Growth | None = None
+    _curves: Curves | None = None
+    """These two are given if the scores are distances with their signs changed."""
 
     @property
     def _ranked(self) -> np.ndarray:
@@ -90,7 +107,7 @@ class Assignment:
         Typicality is the two-sided p-value of the score among samples of that size from the hypothesis
         itself. It is NaN if the hypothesis cannot be simulated.
 
-        With priors, ``monte_carlo_error`` is the part of ``standard_error`` that comes from averaging over them.
+        With priors or distances, ``monte_carlo_error`` is the part of ``standard_error`` that comes from simulation.
         Under the criterion ``"posterior"``, both are errors of ``mean_log_density``, which the set and plot use.
         """
         moments, impossible, omitted = self._scored
@@ -123,6 +140,34 @@ class Assignment:
         intervals = self._errors.cautious.quantile(np.array([1 - level, 1 + level]) / 2)
         return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._ranked), level, ax)
 
+    def plot_ecdf(self, ax: "Axes | None" = None, level: float = 0.95, column: int | str | None = None) -> "Axes":
+        """For a result of :func:`closest`, draw each sample's distribution function against the hypothesis's.
+
+        The best has its Kolmogorov-Smirnov band at ``level``. For vectors, ``column`` is the name or position of the
+        coordinate to show; by default it is the one in which the samples differ most.
+        """
+        from likeliest._plots.ecdf import plot_ecdfs
+        from likeliest.stats._band import band_radius
+
+        if self._curves is None:
+            raise ValueError("assign keeps no copy of the samples. Use closest(samples, hypothesis).plot_ecdf().")
+        names, samples, hypothesis = self._curves
+        if column is not None and column not in [*names, *range(len(names))]:
+            raise ValueError(f"column must be a position below {len(names)} or one of {names[:20]}, not {column!r}.")
+        axis = (
+            self._curves.most_telling()
+            if column is None
+            else names.index(column)
+            if isinstance(column, str)
+            else column
+        )
+        best = first_highest(self._scores)
+        ranking = np.append(best, [index for index in np.argsort(-self._scores, kind="stable") if index != best])
+        radius = band_radius(int(self._scored.moments.count[best]), check_probability("level", level))
+        own = [(x[axis], heights) for x, heights in samples]
+        expected = None if hypothesis is None else (hypothesis[0][axis], hypothesis[1])
+        return plot_ecdfs(self._labels, own, ranking, expected, radius, level, names[axis], ax)
+
     def report(self, level: float = 0.95) -> str:
         """The whole summary as text, followed by the result in one plain sentence."""
         return self._text(level, max_rows=None)
@@ -137,7 +182,8 @@ class Assignment:
             rivals = f"the best is one of {len(labels)} samples"
         chance = f"{self.risk:.2g}" if self.risk >= 1e-4 else "below 0.0001"
         return (
-            f"Sample {self.best} fits best, and the probability that this is wrong is {chance}; "
+            f"Sample {self.best} {'fits best' if self._curves is None else 'is closest'}, "
+            f"and the probability that this is wrong is {chance}; "
             f"with {100 * level:g}% confidence, {rivals}."
         )
 
@@ -170,8 +216,14 @@ class Assignment:
             return [self._verdict(level), f"Typicality is not available. {typicality.unavailable}"]
         if typicality.p_value[best] + 2 * typicality.error[best] >= _ATYPICAL:
             return [self._verdict(level)]
+        if typicality.is_high[best] and self._curves is not None:
+            return [self._verdict(level), "It is closer than independent draws from the hypothesis would be."]
         if typicality.is_high[best]:
-            return [self._verdict(level), "It is more concentrated than a sample from the hypothesis would be."]
+            return [
+                self._verdict(level),
+                "It is more concentrated than a sample from the hypothesis would be. "
+                "To find the one that is distributed most like the hypothesis, use closest.",
+            ]
         return [self._verdict(level), "Even so, it fits worse than a sample from the hypothesis would."]
 
     def _in_set(self, level: float) -> np.ndarray:
@@ -188,7 +240,7 @@ class Assignment:
 
     @cached_property
     def _errors(self) -> Uncertainty:
-        return estimate_errors(self._scores, self._scored.moments, self._monte_carlo_error)
+        return estimate_errors(self._scores, self._scored.moments, self._monte_carlo_error, self._growth)
 
     @cached_property
     def _typicality(self) -> Typicality:

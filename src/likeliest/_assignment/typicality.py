@@ -31,6 +31,17 @@ class Typicality(NamedTuple):
     unavailable: str = ""
     """Why the p-values are NaN, if they are."""
 
+    @classmethod
+    def unknown(cls, count: int, reason: str) -> "Typicality":
+        return cls(np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, bool), reason)
+
+
+def two_sided(simulated: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The p-value of each score in its column of ``simulated``, its error, and whether the score is on the high side."""
+    below, above = (simulated <= scores + rounding(scores)).sum(0), (simulated >= scores - rounding(scores)).sum(0)
+    tail = np.minimum((np.minimum(below, above) + 1) / (len(simulated) + 1), 1)
+    return np.array([np.minimum(2 * tail, 1), 2 * np.sqrt(tail * (1 - tail) / len(simulated)), above < below])
+
 
 def _from_convolution(law: ScoreLaw, score: float, size: int) -> tuple[float, float, bool]:
     """The nearer tail is the chance that a sample matches a constant score, or is matched by it."""
@@ -58,7 +69,7 @@ class TypicalityJob:
         try:
             self.law.sampler()
         except CannotSimulate as error:
-            return Typicality(result[0] + np.nan, result[1] + np.nan, result[2] > 0, str(error))
+            return Typicality.unknown(len(self.scores), str(error))
         possible = np.flatnonzero(np.isfinite(self.scores))
         if self.covariates:
             groups = [(np.array([index]), self.covariates[index]) for index in possible.tolist()]
@@ -84,9 +95,7 @@ class TypicalityJob:
             ending = (sizes > done) & (sizes <= done + block.shape[1])
             means[:, ending] = totals[:, sizes[ending] - done - 1] / sizes[ending]
             running, done = totals[:, -1:], done + block.shape[1]
-        below, above = (means <= scores + rounding(scores)).sum(0), (means >= scores - rounding(scores)).sum(0)
-        tail = np.minimum((np.minimum(below, above) + 1) / (replicates + 1), 1)
-        return np.array([np.minimum(2 * tail, 1), 2 * np.sqrt(tail * (1 - tail) / replicates), above < below])
+        return two_sided(means, scores)
 
     def _from_cumulants(self, scores: np.ndarray, sizes: np.ndarray, covariates: Rows) -> np.ndarray | None:
         """A skew-corrected normal tail, or None if the mean is too far from normal for one."""

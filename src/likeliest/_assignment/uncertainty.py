@@ -10,6 +10,7 @@ Wilson's interval for a proportion. ``docs/uncertainty.md`` gives the formulas, 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
@@ -24,10 +25,21 @@ _SKEW_VOTE_ROWS = 40  # the most that one sample counts for in the common skewne
 _SKEW_COMMON_ROWS = 100  # what the common skewness counts for against a sample's own
 _SPREAD_PRIOR, _SPREAD_PRIOR_SAMPLES = 1.5, 3  # the variance of log variances between samples
 _DEGREES_KEPT = 2 / 3  # a variance of skewed values is noisier than a chi-square
+_FALL_KEPT = 0.5
 _RIVALS = 128
 _DOMINATED = (0.5, 0.85)
 _MOST_SQUEEZED = 0.1
 _LOWEST = -1e120
+
+
+class Growth(NamedTuple):
+    """How the variance of an estimated distance changes for each unit that the truth is above or below the estimate.
+
+    Near 0 such an estimate is far from normal, and is the more precise the smaller the distance.
+    """
+
+    rise: np.ndarray
+    fall: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,9 @@ def _unstretch(distance: np.ndarray, change: np.ndarray) -> np.ndarray:
     return distance / np.sqrt(np.maximum(1 + change, _MOST_SQUEEZED**2))
 
 
-def estimate_errors(score: np.ndarray, moments: Moments, simulated: np.ndarray | None = None) -> Uncertainty:
+def estimate_errors(
+    score: np.ndarray, moments: Moments, simulated: np.ndarray | None = None, growth: Growth | None = None
+) -> Uncertainty:
     """The errors of means of independent values, from their moments and any Monte Carlo error."""
     n, possible = np.maximum(moments.count, 1), np.isfinite(score)
     score = np.where(possible, np.maximum(score, _LOWEST), score)
@@ -121,6 +135,9 @@ def estimate_errors(score: np.ndarray, moments: Moments, simulated: np.ndarray |
         central, cautious = np.hypot(central, simulated), np.hypot(cautious, simulated)
     squeeze = own_skew / np.sqrt(np.maximum(n - 1, 1))  # near 1 in size if one value makes all the variance
     squeeze *= np.interp(np.abs(squeeze), _DOMINATED, (0, 1))
+    if growth is not None:
+        stretch = np.minimum(stretch, -growth.rise / cautious)
+        squeeze = np.minimum(squeeze, -_FALL_KEPT * growth.fall / cautious)
     return Uncertainty(
         Errors(score, cautious, n - 1.0, stretch, squeeze), Errors(score, central, n - 1.0, stretch / 2, squeeze)
     )

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 
 from likeliest._hypothesis.belief import Belief, Uncertain, scorable
 from likeliest._laws.distribution import VALUE, read_distribution
+from likeliest._laws.evaluate import row_width
 from likeliest._laws.model import read_model
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.running import Model, arguments, model_name
@@ -34,6 +35,8 @@ class Samples:
     names: Names
     columns: dict[str, list[Column]]
     sizes: list[int]
+    coordinates: Sequence[Hashable] = ()
+    """The names of the columns of a table that was read as one vector."""
 
     def rows(self, index: int) -> Rows:
         """One sample, whole and in float64."""
@@ -54,18 +57,18 @@ def check_is_law(law: Any, name: str) -> None:
         raise TypeError(f"{name} must be a NumPyro distribution or model, not {type(law).__name__}.")
 
 
-def read_samples(samples: Any, hypothesis: Any) -> tuple[Samples, Law | Uncertain]:
+def read_samples(samples: Any, hypothesis: Any, needs_density: bool = True) -> tuple[Samples, Law | Uncertain]:
     """At least two samples, none empty, and the law that scores them."""
     check_is_law(hypothesis, "hypothesis")
     labels, members = labelled(samples, "samples")
     if len(members) < 2:
         found = f"only sample {labels[0]!r} was given" if members else "none was given"
         raise ValueError(f"At least two samples are needed to choose between, but {found}.")
-    return read_labelled(Names("Sample", labels), members, hypothesis, grouping_columns(samples))
+    return read_labelled(Names("Sample", labels), members, hypothesis, grouping_columns(samples), needs_density)
 
 
 def read_labelled(
-    names: Names, members: list[Any], hypothesis: Any, ignored: Sequence[Hashable]
+    names: Names, members: list[Any], hypothesis: Any, ignored: Sequence[Hashable], needs_density: bool = True
 ) -> tuple[Samples, Law | Uncertain]:
     """Any number of samples, without their ``ignored`` columns, and the law that scores them."""
     belief = hypothesis if isinstance(hypothesis, Belief) else Belief(hypothesis)
@@ -80,12 +83,13 @@ def read_labelled(
         raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
     if isinstance(hypothesis, Unnormalized):
         hypothesis = hypothesis.for_observations(tuple(columns[VALUE][0].shape[1:]))
-    law: Law | Uncertain
     law = (
         read_distribution(hypothesis)
         if is_distribution
-        else scorable(belief.law(read_model(hypothesis, probe_rows(columns, names))))
+        else belief.law(read_model(hypothesis, probe_rows(columns, names)))
     )
+    if needs_density:
+        scorable(law)
     if belief.example is not None and {n: c.shape[1:] for n, c in belief.example.items()} != dict(law.columns):
         for name in belief.example.keys() - columns.keys():
             raise ValueError(f"{names[0]} has no column {name!r}, which the hypothesis's reference data have. Add it.")
@@ -95,7 +99,14 @@ def read_labelled(
         for index, column in enumerate(columns[name]):
             if column.shape[1:] != shape:
                 columns[name][index] = fit_shape(column, shape, names[index])
-    return Samples(names, columns, sizes), law
+    return Samples(names, columns, sizes, _coordinates(members[0], ignored, belief, law)), law
+
+
+def _coordinates(first: Any, ignored: Sequence[Hashable], belief: Belief, law: Law | Uncertain) -> Sequence[Hashable]:
+    if type(first) is np.ndarray or len(law.columns) > 1:
+        return ()
+    own = [name for name in first if name not in ignored] if is_table(first) else [getattr(first, "name", None)]
+    return (belief.column_order or own) if len(own) == row_width(law.columns) and None not in own else ()
 
 
 def _read_arguments(

@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
 ACCENT, MAIN, MUTED = "#D55E00", "#0072B2", "#8C8C8C"
+OTHERS = (MAIN, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5D3A9B")
 _LONGEST_LABEL = 40
 
 

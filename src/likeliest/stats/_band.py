@@ -93,12 +93,12 @@ def ks_band(x: Any, level: float = 0.95, method: str = "exact") -> Band:
         )
     values, counts = np.unique(data, return_counts=True)
     ecdf = np.cumsum(counts) / n
-    radius = _exact_radius(n, level) if method == "exact" else float(special.kolmogi(1 - level)) / math.sqrt(n)
+    radius = band_radius(n, level) if method == "exact" else float(special.kolmogi(1 - level)) / math.sqrt(n)
     return Band(values, ecdf, np.maximum(ecdf - radius, 0), np.minimum(ecdf + radius, 1), radius, level, method, n)
 
 
 @functools.lru_cache(maxsize=1024)
-def _exact_radius(n: int, level: float) -> float:
+def band_radius(n: int, level: float) -> float:
     from scipy.stats import kstwo  # a slow import
 
     return float(kstwo.ppf(level, n))

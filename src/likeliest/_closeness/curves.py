@@ -1,0 +1,28 @@
+"""The distribution function of each coordinate in each sample, small enough to be kept in a result."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.integrate import cumulative_trapezoid
+
+from likeliest._assignment.result import Curves
+from likeliest._closeness.space import Space
+
+_STEPS = 512
+
+
+def _steps(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ranks = np.unique(np.linspace(0, len(points) - 1, _STEPS).round().astype(int))
+    return np.array([np.sort(column)[ranks] for column in points.T]), (ranks + 1) / len(points)
+
+
+def find_curves(space: Space, samples: Sequence[np.ndarray], names: list[str]) -> Curves:
+    """The hypothesis's comes from its draws, or from its density if it has none and is scalar."""
+    hypothesis = None if space.why_no_draws else _steps(space.typical)
+    if hypothesis is None and space.dimension == 1 and not space.is_discrete.any():
+        (centre,), (scale,) = space.standard
+        grid = centre + scale * np.sinh(np.linspace(-7, 7, 4096))
+        log_density = np.nan_to_num(space.log_density(grid[:, None]), nan=-np.inf, posinf=-np.inf)
+        mass = cumulative_trapezoid(np.exp(log_density - log_density.max()), grid, initial=0)
+        hypothesis = grid[None], mass / mass[-1]
+    return Curves(names, [_steps(sample) for sample in samples], hypothesis)

@@ -1,0 +1,51 @@
+"""Each sample's distribution function against the hypothesis's."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from likeliest._plots.band import draw_band
+from likeliest._plots.style import ACCENT, MUTED, OTHERS, plain_text, prepare
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def plot_ecdfs(
+    labels: Sequence[Hashable],
+    curves: Sequence[Curve],
+    ranking: np.ndarray,
+    hypothesis: Curve | None,
+    radius: float,
+    level: float,
+    name: str,
+    ax: Axes | None,
+) -> Axes:
+    """The best sample has a band of that ``radius``; those next in the ``ranking`` are named, and the rest are grey."""
+    ax = prepare(ax)
+    x, ecdf = curves[ranking[0]]
+    label = f"{plain_text(labels[ranking[0]])} (best, with {100 * level:g}% band)"
+    draw_band(ax, x, ecdf, np.maximum(ecdf - radius, 0), np.minimum(ecdf + radius, 1), ACCENT, label)
+    handles = [ax.lines[-1]]
+    for place, index in enumerate(ranking[1:]):
+        x, ecdf = curves[index]
+        is_named = place < len(OTHERS)
+        (line,) = ax.step(
+            np.r_[x[0], x],
+            np.r_[0, ecdf],
+            where="post",
+            color=OTHERS[place] if is_named else MUTED,
+            linewidth=1.1 if is_named else 0.4,
+            zorder=1.9 if is_named else 1.5,
+            label=plain_text(labels[index]) if is_named else f"{len(ranking) - 1 - len(OTHERS)} more",
+        )
+        handles += [line] * (place <= len(OTHERS))
+    if hypothesis is not None:
+        handles += ax.step(*hypothesis, "--", where="post", color="black", zorder=3, label="hypothesis")
+    shown = [*(curves[index] for index in ranking[: 1 + len(OTHERS)]), *([hypothesis] if hypothesis else [])]
+    ends = np.array([x[ecdf.searchsorted([0.01, 0.99])] for x, ecdf in shown])
+    margin = 0.05 * np.ptp(ends) or 0.5
+    ax.set(xlim=(ends.min() - margin, ends.max() + margin), xlabel=plain_text(name), ylabel="cumulative probability")
+    # Handles are listed because Matplotlib would leave out a label that starts with an underscore.
+    ax.legend(handles, [h.get_label() for h in handles], frameon=False, loc="lower right", fontsize="small")
+    return ax
