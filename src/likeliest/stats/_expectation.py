@@ -1,0 +1,181 @@
+"""The variance of the score, by three means. The exact ones give None for a model that they do not fit."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from likeliest._laws.evaluate import pad_rows, row_width
+from likeliest._laws.protocol import Rows
+from likeliest._laws.safe import unwrap
+from likeliest._runtime.kernel import kernel
+from likeliest._runtime.traced import Traced, trace
+from likeliest._scores.quadrature import scalar_points
+from likeliest.stats._parametric import Likelihood, Parametric
+
+_NATURAL_FAMILIES = (
+    dist.BernoulliLogits,
+    dist.BernoulliProbs,
+    dist.BinomialLogits,
+    dist.BinomialProbs,
+    dist.Exponential,
+    dist.Poisson,
+)
+_MOST_INTEGRALS = 1024
+_MEAN_SCORE_TOLERANCE = 1e-6
+
+
+def _design(model: Parametric) -> tuple[Rows, np.ndarray]:
+    """The distinct rows of covariates, and the share of each."""
+    if not model.covariates:
+        return {}, np.ones(1)
+    flat = np.hstack([column.reshape(len(column), -1) for column in model.covariates.values()])
+    _, first, counts = np.unique(flat, axis=0, return_index=True, return_counts=True)
+    return {name: column[first] for name, column in model.covariates.items()}, counts / len(flat)
+
+
+def by_formula(model: Parametric) -> np.ndarray | None:
+    """The curvature of the Kullback-Leibler divergence, where each observed site has a formula for that."""
+    observed = dict(model.likelihood.density.observed)
+
+    def divergence(centre: jax.Array, theta: jax.Array, row: Rows) -> jax.Array | None:
+        here, there, total = model.sites(centre, row), model.sites(theta, row), jnp.zeros(())
+        for site in observed:
+            first, second = (unwrap(sites[site]["fn"], masks=False) for sites in (here, there))
+            each = _divergence(first, second)
+            if each is None or model.reading.hidden:
+                return None
+            total += each.mean() * (jnp.size(here[site]["value"]) / math.prod(first.event_shape))
+        return total
+
+    traced = trace(divergence, model.theta, model.theta, model.blank)
+    sources = traced.sources("", "", {name: name for name in model.blank})
+    if sources is None or sources & set(observed.values()):  # one site's law depends on another's value
+        return None
+    design, shares = _design(model)
+    size = max(model.block_size // len(model.theta), 8) if design else 1
+    information = np.zeros((len(model.theta),) * 2)
+    for start in range(0, len(shares), size):
+        rows = {name: np.zeros((size, *value.shape)) for name, value in model.blank.items()}
+        rows |= {name: pad_rows(column[start : start + size], size) for name, column in design.items()}
+        weights = shares[start : start + size]
+        information += np.asarray(_curvature(traced, model.theta, rows, np.pad(weights, (0, size - len(weights)))))
+    return information
+
+
+def _divergence(first: dist.Distribution, second: dist.Distribution) -> jax.Array | None:
+    """The divergence between neighbours in one family, to second order."""
+    if type(first) in _NATURAL_FAMILIES:
+        return (second.mean - first.mean) ** 2 / jnp.where(first.variance > 0, 2 * first.variance, 1)
+    if type(first) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):
+        first, second = (dist.MultivariateNormal(law.mean, scale_tril=law.scale_tril) for law in (first, second))
+    # Not Beta: the second derivative of JAX's betaln is wrong where its arguments are equal.
+    has_formula = type(first) in (dist.Normal, dist.MultivariateNormal, dist.Gamma, dist.Dirichlet)
+    return dist.kl_divergence(first, second) if has_formula else None
+
+
+@kernel
+def _curvature(divergence: Traced, centre: jax.Array, rows: Rows, weights: jax.Array) -> jax.Array:
+    return jax.hessian(lambda theta: jax.vmap(lambda row: divergence(centre, theta, row))(rows) @ weights)(centre)
+
+
+@kernel
+def _score_block(likelihood: Likelihood, theta: jax.Array, rows: Rows) -> jax.Array:
+    """Each row's log density, then its score. Forward mode is not upset by NaN in a branch that is not taken."""
+    scores, values = jax.jacfwd(lambda theta: (likelihood(theta, rows),) * 2, has_aux=True)(theta)
+    return jnp.column_stack([values, scores])
+
+
+def by_quadrature(model: Parametric) -> np.ndarray | None:
+    """An integral or a sum over a scalar observation, for each distinct row of covariates."""
+    responses = {name: shape for name, shape in model.reading.shapes.items() if name not in model.covariates}
+    design, shares = _design(model)
+    if row_width(responses) > 1 or len(shares) > _MOST_INTEGRALS:
+        return None
+    information = np.zeros((len(model.theta),) * 2)
+    for index, share in enumerate(shares):
+        found = _given_covariates(model, *responses, covariates={name: c[index] for name, c in design.items()})
+        if found is None:
+            return None
+        information += share * found
+    return information
+
+
+def _given_covariates(model: Parametric, response: str, *, covariates: Rows) -> np.ndarray | None:
+    size, shape = model.block_size, model.reading.shapes[response]
+    fixed = {name: np.repeat(value[None], size, axis=0) for name, value in covariates.items()}
+    draws = model.draw(np.random.default_rng(0), fixed)[response].ravel()
+
+    def evaluate(x: np.ndarray) -> np.ndarray:
+        blocks = (pad_rows(x[at : at + size], size).reshape(size, *shape) for at in range(0, len(x), size))
+        found = [_score_block(model.likelihood, model.theta, fixed | {response: block}) for block in blocks]
+        return np.concatenate([np.empty((0, len(model.theta) + 1)), *found])[: len(x)]
+
+    def integrate(function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, ...] | None:
+        """Nodes that suit a function of the score, their weights, and the function's values."""
+        none = np.empty(0)
+        found = scalar_points(lambda x: function(evaluate(x)[:, 1:]), lambda x: evaluate(x)[:, 0], draws, none, none, 1)
+        if found is None:
+            return None
+        kept = found[0].weights[0] > 1e-40  # further out, derivatives may overflow
+        return found[0].x[kept], found[0].weights[0, kept], found[0].scores[kept]
+
+    with np.errstate(all="ignore"):
+        spread = np.median(np.abs(np.nan_to_num(evaluate(draws)[:, 1:])), axis=0)
+        # The square of a generic combination has every product of scores in it, so its nodes suit them all.
+        combination = np.cos(np.arange(len(spread))) / np.where(spread > 0, spread, 1)
+        nodes = integrate(lambda scores: (1 + scores @ combination) ** 2)
+        if nodes is None:
+            return None
+        scores, weights = evaluate(nodes[0])[:, 1:], nodes[1]
+        information = scores.T * weights @ scores
+        return information if _has_mean_zero(weights @ scores, information) else _by_pairs(integrate, combination)
+
+
+def _by_pairs(integrate: Callable[..., tuple[np.ndarray, ...] | None], units: np.ndarray) -> np.ndarray | None:
+    """One integral for each sum of two scores. Near a pole of the density these can be extrapolated; vectors cannot."""
+    means, squares = np.zeros((2, len(units), len(units)))
+    for i, j in itertools.combinations_with_replacement(range(len(units)), 2):
+        nodes = integrate(lambda scores, i=i, j=j: (units[i] * scores[:, i] + units[j] * scores[:, j]) / 2)
+        if nodes is None:
+            return None
+        means[i, j], squares[i, j] = nodes[1] @ nodes[2], nodes[1] @ nodes[2] ** 2
+        squares[j, i] = squares[i, j]
+        if i == j and not _has_mean_zero(means[i, i], squares[i : i + 1, i : i + 1]):
+            return None
+    return (2 * squares - np.add.outer(np.diag(squares), np.diag(squares)) / 2) / np.outer(units, units)
+
+
+def _has_mean_zero(mean: np.ndarray, information: np.ndarray) -> bool:
+    """The score of a regular model has mean 0, which checks the quadrature."""
+    is_small = np.abs(mean) <= _MEAN_SCORE_TOLERANCE * np.sqrt(np.diag(information))
+    return bool(np.isfinite(information).all() and is_small.all())
+
+
+def by_simulation(model: Parametric, num_draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The mean product of scores over at least ``num_draws`` draws, and the standard error of each entry."""
+    size = model.block_size
+    blocks, mean = -(-num_draws // size), np.zeros(len(model.theta))
+    products, squares = np.zeros((2, len(mean), len(mean)))
+    for _ in range(blocks):
+        scores = np.asarray(_score_block(model.likelihood, model.theta, model.draw(rng)))[:, 1:]
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                f"The model is not regular: its log density has no finite derivative in "
+                f"{model.labels[np.isfinite(scores).all(0).argmin()]!r} at some of its own draws."
+            )
+        mean += scores.mean(0) / blocks
+        products += scores.T @ scores / (blocks * size)
+        squares += (scores**2).T @ scores**2 / (blocks * size)
+    is_biased = np.abs(mean) > 7 * np.sqrt(np.diag(products) / (blocks * size)) + 1e-14
+    if is_biased.any():
+        raise ValueError(
+            f"The model is not regular: the score of {model.labels[is_biased.argmax()]!r} does not have mean 0. "
+            "Check that it does not move the support, that the density integrates to 1 and agrees with its sampler, "
+            "and that no outcome that matters is too rare to be drawn."
+        )
+    return products, np.sqrt((squares - products**2).clip(0) / (blocks * size - 1))

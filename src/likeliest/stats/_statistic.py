@@ -1,0 +1,107 @@
+"""A user's statistic, evaluated on many resamples in batches of bounded size.
+
+XLA's sort takes dozens of times as long as NumPy's vectorised one. So the compiled statistic stops at each
+sort, hands its operand to NumPy, and goes on from the result. That serves whatever is built on a sort: medians,
+quantiles, trimmed means, and any function of them.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from likeliest._runtime.kernel import kernel
+from likeliest._runtime.traced import Traced, apply_equation, trace
+
+_NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**18, 1024
+_MOST_STOPS = 8  # each one is compiled apart
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function from rows of one shape to a number, and how many samples it is given at once."""
+
+    function: Traced
+    batch_size: int
+
+    def __call__(self, batches: Iterator[Callable[[], jax.Array]], count: int) -> np.ndarray:
+        """The value on the first ``count`` samples. Each batch is a pytree that makes ``batch_size`` of them."""
+        values = np.empty(count + self.batch_size)
+        for start, batch in zip(range(0, count, self.batch_size), batches):
+            ordered: list[np.ndarray] = []
+            while (step := _advance(self.function, batch, ordered))[0] is not None:
+                ordered.append(np.sort(np.asarray(step[0])))
+            values[start : start + self.batch_size] = step[1]
+        return values[:count]
+
+
+def read_statistic(function: Callable[..., Any], shape: tuple[int, ...], name: str) -> Statistic:
+    """Trace ``function`` for samples of this shape. ``name`` is what errors call it."""
+    outputs = []
+
+    def scalar(rows: jax.Array) -> jax.Array:
+        outputs.append(jnp.asarray(function(rows)))
+        return outputs[0].ravel()[0].real.astype(float)
+
+    try:
+        traced = trace(scalar, jax.ShapeDtypeStruct(shape, float))
+    except (TypeError, IndexError, ValueError, AttributeError, KeyError) as error:
+        raise TypeError(
+            f"{name} cannot be compiled by JAX for a float array of shape {shape}: {str(error).splitlines()[0]} "
+            "Write it with jax.numpy (jnp.median, not np.median), for any number of rows, and with jnp.where or "
+            "where= in place of an if or a boolean index."
+        ) from error
+    if outputs[0].size != 1 or outputs[0].dtype.kind == "c":
+        raise ValueError(
+            f"{name} must return one real number (a scalar), not an array of shape {outputs[0].shape} and type "
+            f"{outputs[0].dtype}. Ask for one interval for each component."
+        )
+    largest = max(math.prod(shape), _largest_array(traced.program.equations))
+    return Statistic(traced, min(max(_NUMBERS_AT_ONCE // largest, 1), _LARGEST_BATCH))
+
+
+def _largest_array(equations: Sequence[Any]) -> int:
+    """A statistic of all pairs of rows needs far more room than its sample does."""
+    inner = (_largest_array(jaxpr.eqns) for step in equations for jaxpr in core.jaxprs_in_params(step.params))
+    return max([1, *inner, *(getattr(variable.aval, "size", 1) for step in equations for variable in step.outvars)])
+
+
+@kernel
+def _advance(function: Traced, batch: Callable[[], jax.Array], ordered: list[jax.Array]) -> tuple[Any, Any]:
+    """Given the results of the first few sorts: the operand of the next one, or else the statistic's values."""
+    known, waiting = iter(ordered), []
+
+    def sort(operand: jax.Array) -> jax.Array:
+        result = next(known, None)
+        if result is None and len(ordered) < _MOST_STOPS:
+            waiting.append(operand)
+        return jnp.sort(operand) if result is None else result
+
+    samples = batch()
+    (values,) = _run_with(sort, jax.make_jaxpr(jax.vmap(lambda rows: function(rows)))(samples), [samples])
+    return (waiting[0], None) if waiting else (None, values)
+
+
+def _run_with(sort: Callable[[jax.Array], jax.Array], closed: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Run a jaxpr with another function for each plain sort, which it applies along the last axis."""
+    values = dict(zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in closed.jaxpr.eqns:
+        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
+        if name == "sort" and len(inputs) == 1:
+            axis = equation.params["dimension"]
+            outputs = [jnp.moveaxis(sort(jnp.moveaxis(inputs[0], axis, -1)), -1, axis)]
+        elif name == "jit":
+            outputs = _run_with(sort, equation.params["jaxpr"], inputs)
+        else:
+            outputs = apply_equation(equation, inputs)
+        values.update(zip(equation.outvars, outputs))
+    return [read(atom) for atom in closed.jaxpr.outvars]
