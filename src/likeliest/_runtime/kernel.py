@@ -17,6 +17,7 @@ _REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
     "log1p": vector_math.log1p,
     "lgamma": vector_math.log_gamma,
     "pow": vector_math.power,
+    "erf": vector_math.erf,
     "erf_inv": vector_math.erf_inv,
     "random_gamma": variates.gamma,
 }

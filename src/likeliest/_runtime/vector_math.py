@@ -18,6 +18,7 @@ _ATANH_SERIES = [2 / (2 * k + 3) for k in range(10)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
 _STIRLING_FROM = 10
 _ROOT_MIDDLE, _ROOT_HALF_RANGE = 3.55, 2.55
+_ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(18)]
 _SINC_SERIES = [(-1) ** k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(11)]
 
 
@@ -62,6 +63,11 @@ def power(base: Array, exponent: Array) -> Array:
     size = jnp.where((exponent == 0) | (jnp.abs(base) == 1), 1.0, jnp.exp(exponent * log(jnp.abs(base))))
     sign = jnp.where(exponent == jnp.floor(exponent), 1 - 2 * (exponent - 2 * jnp.floor(exponent / 2)), jnp.nan)
     return jnp.where(base < 0, sign * size, size)
+
+
+def erf(x: Array) -> Array:
+    """The error function. JAX already writes ``erfc`` in plain arithmetic."""
+    return jnp.where(jnp.abs(x) < 1, x * _polynomial(_ERF_SERIES, x * x), jnp.sign(x) * (1 - lax.erfc(jnp.abs(x))))
 
 
 @functools.cache
