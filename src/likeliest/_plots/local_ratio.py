@@ -11,7 +11,7 @@ _MOST_BINS = 60
 def plot_local_ratio(draws: np.ndarray, loc: float, scale: float, n: int, ax: Axes | None) -> Axes:
     """A histogram under the density of N(loc, scale^2)."""
     ax = prepare(ax)
-    ax.hist(draws, _bin_edges(draws), density=True, color=MAIN, alpha=0.45, label=f"simulated, n = {n:,}")
+    ax.hist(draws, _bin_edges(draws).tolist(), density=True, color=MAIN, alpha=0.45, label=f"simulated, n = {n:,}")
     label = f"limit, N({loc:.3g}, {scale**2:.3g})"
     if scale:
         z = np.linspace(-4, 4, 201)

@@ -73,7 +73,9 @@ def _divergence(first: dist.Distribution, second: dist.Distribution) -> jax.Arra
         return (second.mean - first.mean) ** 2 / jnp.where(first.variance > 0, 2 * first.variance, 1)
     if type(first) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):
         first, second = (dist.MultivariateNormal(law.mean, scale_tril=law.scale_tril) for law in (first, second))
-    # Not Beta: the second derivative of JAX's betaln is wrong where its arguments are equal.
+    if type(first) is dist.Beta:  # the second derivative of JAX's betaln is wrong where its arguments are equal
+        shapes = (jnp.broadcast_arrays(law.concentration1, law.concentration0) for law in (first, second))
+        first, second = (dist.Dirichlet(jnp.stack(pair, -1, dtype=float)) for pair in shapes)
     has_formula = type(first) in (dist.Normal, dist.MultivariateNormal, dist.Gamma, dist.Dirichlet)
     return dist.kl_divergence(first, second) if has_formula else None
 
@@ -166,7 +168,8 @@ def by_simulation(model: Parametric, num_draws: int, rng: np.random.Generator) -
         if not np.isfinite(scores).all():
             raise ValueError(
                 f"The model is not regular: its log density has no finite derivative in "
-                f"{model.labels[np.isfinite(scores).all(0).argmin()]!r} at some of its own draws."
+                f"{model.labels[np.isfinite(scores).all(0).argmin()]!r} at some of its own draws. "
+                "Use less extreme params, if rounding puts draws on a pole of the density."
             )
         mean += scores.mean(0) / blocks
         products += scores.T @ scores / (blocks * size)

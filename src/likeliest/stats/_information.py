@@ -53,8 +53,8 @@ def fisher_information(
     Notes
     -----
     The information is the variance of the score, which needs no second derivative of the density. It is exact for
-    Gaussian, gamma, Dirichlet, exponential, Poisson and binomial observations of any shape, and for any other scalar
-    observation with up to 1,024 distinct rows of covariates.
+    Gaussian, gamma, beta, Dirichlet, exponential, Poisson and binomial observations of any shape, and for any other
+    scalar observation with up to 1,024 distinct rows of covariates.
 
     Examples
     --------

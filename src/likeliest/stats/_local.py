@@ -107,9 +107,9 @@ def local_log_ratio(
     --------
     >>> import likeliest as lk
     >>> import numpyro, numpyro.distributions as dist
-    >>> def counts(x=None):
-    ...     numpyro.sample("x", dist.Poisson(numpyro.sample("rate", dist.Gamma(2.0, 1.0))), obs=x)
-    >>> result = lk.stats.local_log_ratio(counts, {"rate": 4.0}, h=2.0, n=500)
+    >>> def lifetime(x=None):
+    ...     numpyro.sample("x", dist.Exponential(numpyro.sample("rate", dist.Gamma(2.0, 1.0))), obs=x)
+    >>> result = lk.stats.local_log_ratio(lifetime, {"rate": 2.0}, h=2.0, n=500)
     >>> round(result.limit.loc, 6), round(result.limit.scale, 6)
     (-0.5, 1.0)
     >>> bool(abs(result.draws.mean() + 0.5) < 0.1)

@@ -23,7 +23,7 @@ class _Batch:
     """
 
     data: jax.Array
-    bits: jax.Array
+    bits: np.ndarray | jax.Array
     first: int
     size: int = field(metadata={"static": True})
     block_size: int = field(metadata={"static": True})
@@ -34,7 +34,7 @@ class _Batch:
         return jax.vmap(self._resample)(self.first + jnp.arange(self.size))
 
     def _resample(self, number: jax.Array) -> jax.Array:
-        n, key = len(self.data), as_key(self.bits)
+        n, key = len(self.data), as_key(jnp.asarray(self.bits))
         blocks = -(-n // self.block_size)
         starts = _below(n, jax.random.fold_in(key, number // self.num_inner if self.num_inner else number), blocks)
         if self.num_inner:  # whole blocks as they were laid: one that spanned a joint would have lost its dependence
