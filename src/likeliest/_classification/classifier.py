@@ -43,7 +43,7 @@ class Classifier:
 
     References
     ----------
-    T. W. Anderson, *An Introduction to Multivariate Statistical Analysis*, chapter 6.
+    P.-L. Loh and R. Nickl, "Principles of Statistics", examples sheet 4, exercises 1 and 2.
 
     Examples
     --------
@@ -78,7 +78,8 @@ class Classifier:
         common_kind(laws)
         # A model may read a global that changes, so only distributions are reduced to numbers once and for all.
         are_fixed = all(law is member for law, member in zip(laws.distributions, given.members))
-        vars(self).update(_columns=dict(laws.columns), _linear=laws.linear if are_fixed else None)
+        columns = max((law.columns for law in laws.as_read), key=len)
+        vars(self).update(_columns=dict(columns), _linear=laws.linear if are_fixed else None)
 
     @classmethod
     def minimax(
@@ -156,7 +157,7 @@ class Classifier:
             for place, ratios in data.log_ratios(self._linear):
                 np.greater(ratios[0], limit, out=choices[place].view(bool))
         else:
-            for place, log_densities in data.log_densities(self._linear, rng):
+            for place, log_densities in data.log_densities(self._linear, rng, self.is_randomized):
                 choices[place] = self._mixture.choose(log_densities, rng)
         if data.is_one:
             return self._populations.labels[choices[0]]

@@ -16,7 +16,7 @@ from likeliest._classification.rule import Rule
 from likeliest._classification.table import Table, tabulate, usual_draws
 from likeliest._hypothesis.simulate import draw_independent
 from likeliest._runtime.checks import check_count
-from likeliest._runtime.seeds import Seed, key_bits, read_seed
+from likeliest._runtime.seeds import Seed, read_seed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -161,8 +161,9 @@ def _without_repeats(priors: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray
     """One row for a corner, which is the Bayes rule of a whole range of priors."""
     is_new = np.append(True, ~np.isclose(errors[1:], errors[:-1], rtol=1e-11, atol=0).all(1))
     starts = np.flatnonzero(is_new)
-    middles = (starts + np.append(starts[1:], len(priors)) - 1) // 2
-    return priors[middles], errors[middles]
+    kept = (starts + np.append(starts[1:], len(priors)) - 1) // 2
+    kept[0], kept[-1] = 0, len(priors) - 1
+    return priors[kept], errors[kept]
 
 
 def _on_the_same_ray(table: Table, errors: np.ndarray) -> tuple[float, np.ndarray]:
@@ -188,7 +189,7 @@ def _as_function(rule: Any, rng: np.random.Generator) -> Callable[[Any], Any]:
         return rule
     if len(rule.labels) != 2:
         raise ValueError(f"rule must choose between two populations, not {len(rule.labels)}.")
-    return lambda x: pd.Index(rule.prior.index).get_indexer(rule.predict(x, key_bits(rng)))
+    return lambda x: rule.prior.index.get_indexer(rule.predict(x, int(rng.integers(2**63))))
 
 
 def _try_rule(rule: Callable[[Any], Any], laws: Laws, size: int, rng: np.random.Generator) -> np.ndarray:

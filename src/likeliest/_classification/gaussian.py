@@ -66,8 +66,8 @@ def as_linear(laws: Sequence[Gaussian | None]) -> Linear | None:
     if len(laws) > 2 and distances.max() > _FARTHEST:  # two far populations would differ by less than rounding
         return None
     if first.root.ndim == 1:
-        return Linear(first.loc, whitened / first.root, distances)
-    return Linear(first.loc, solve_triangular(first.root, whitened.T, lower=True, trans="T").T.copy(), distances)
+        return Linear(first.loc.copy(), whitened / first.root, distances)
+    return Linear(first.loc.copy(), solve_triangular(first.root, whitened.T, lower=True, trans="T").T.copy(), distances)
 
 
 @dataclass(frozen=True)

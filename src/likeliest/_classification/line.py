@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from likeliest._classification.points import Block, Points
-from likeliest._classification.populations import Laws
+from likeliest._classification.populations import POLE, Laws
 from likeliest._classification.rule import Rule
 from likeliest._scores.atoms import LEAST_LOG_WEIGHT
 from likeliest._scores.build import component_draws, scalar_log_density
@@ -45,8 +45,18 @@ def on_the_line(laws: Laws, is_discrete: bool) -> "Points | Line | None":
 def _log_densities(laws: Laws, x: np.ndarray) -> np.ndarray:
     """With the populations on a new first axis. Formulas may fail far beyond where their law has any mass."""
     ((name, shape),) = laws.columns.items()
-    found = laws.log_densities({name: x.reshape(x.size, *shape)})
-    return np.where(np.isnan(found), -np.inf, found).reshape(-1, *x.shape)
+
+    def at(points: np.ndarray) -> np.ndarray:
+        found = laws.log_densities({name: points.reshape(points.size, *shape)})
+        return np.where(np.isnan(found), -np.inf, found)
+
+    found = at(x)
+    is_pole = (found == POLE).any(0)
+    if is_pole.any():  # two infinite densities are ranked by those beside them
+        poles = x.ravel()[is_pole]
+        step = np.maximum(np.spacing(np.abs(poles)), 1e-300)
+        found[:, is_pole] = np.maximum(at(poles - step), at(poles + step))
+    return found.reshape(-1, *x.shape)
 
 
 def _subdivide(low: np.ndarray, high: np.ndarray, fractions: np.ndarray) -> np.ndarray:
@@ -69,7 +79,7 @@ class Line:
         best = self._masses[0]
         doubt, missing = np.abs(best - self._masses[1]) + 1e-16 * best, 1 - best.sum(1, keepdims=True)
         best += missing * doubt / doubt.sum(1, keepdims=True)
-        self.unresolved = np.abs(missing).max()
+        self.unresolved, self._has_mass = np.abs(missing).max(), best.any(0).repeat(len(_NODES))
 
     def _refined(self, edges: np.ndarray) -> np.ndarray:
         least = -30 if self._laws.is_pooled else LEAST_LOG_WEIGHT
@@ -92,7 +102,9 @@ class Line:
         """The nodes, the log densities there, and the masses as (versions, populations, cells)."""
         x = _subdivide(low, high, _NODES)
         log_densities = _log_densities(self._laws, x)
-        heights = np.exp(np.where(log_densities < 1e300, log_densities, -np.inf) + np.log(high - low)[:, None])
+        # A cell's middle decides its choice, so it also decides whether a sliver at an edge is in the support.
+        is_inside = (log_densities < POLE) & (log_densities[..., _MIDDLE, None] > -np.inf)
+        heights = np.exp(np.where(is_inside, log_densities, -np.inf) + np.log(high - low)[:, None])
         return x.ravel(), log_densities.reshape(len(heights), -1), np.einsum("vn,pcn->vpc", _RULES, heights)
 
     def confusions(self, rules: Sequence[Rule]) -> np.ndarray:
@@ -118,9 +130,7 @@ class Line:
     def _boundaries(self, rule: Rule, choices: np.ndarray) -> np.ndarray:
         """Where the choice changes between two nodes, found by cutting the gap into many parts at a time."""
         changes = np.flatnonzero(choices[1:] != choices[:-1])
-        changes = changes[
-            self._masses[0][:, changes // len(_NODES)].any(0) | self._masses[0][:, (changes + 1) // len(_NODES)].any(0)
-        ]
+        changes = changes[self._has_mass[changes] | self._has_mass[changes + 1]]
         low, high, each = self._probes[changes], self._probes[changes + 1], np.arange(len(changes))
         for _ in range(self._rounds if len(changes) else 0):
             x = _subdivide(low, high, np.linspace(0, 1, 128))

@@ -6,6 +6,7 @@ import numpy as np
 
 from likeliest._classification.populations import Laws
 from likeliest._laws import safe
+from likeliest._laws.evaluate import score_rows
 from likeliest._laws.protocol import Law
 from likeliest._scores.build import scalar_log_density
 
@@ -17,6 +18,9 @@ def common_kind(laws: Laws) -> Kind:
     """What all the populations are; an error if their densities are of different kinds."""
     if all(laws.gaussians):
         return "continuous"
+    for law, rows, name in zip(laws.as_read, laws.draws, laws.names):
+        if rows and isinstance(law, Law) and np.isnan(score_rows(law.log_density, rows)).all():
+            raise ValueError(f"{name} has an undefined (NaN) density at its own draws. Check its parameters.")
     flags = [_discrete_coordinates(laws, index) for index in range(len(laws.names))]
     for index, own in enumerate(flags):
         if (own != flags[0]).any():

@@ -15,47 +15,54 @@ from likeliest._classification.rule import Mixture, Rule, always
 from likeliest._classification.table import Table
 from likeliest._inference.diagnostics import ConvergenceWarning
 
+_MOST_POPULATIONS = 50
 _ROUNDS_FOR_EACH = 80
-_STEP = 0.5  # going only part of the way damps the method's zigzag, and keeps every prior above 0
+_STEP = 0.3  # going only part of the way damps the method's zigzag, and keeps every prior above 0
 _NOISE_IGNORED = 0.1  # standard errors
 
 
 def find_minimax(table: Table, loss: np.ndarray) -> tuple[np.ndarray, Mixture]:
     """The least favourable prior, and a mixture of its Bayes rules whose greatest risk is least."""
 
-    def risks_of(rule: Rule) -> np.ndarray:
-        return (table.confusions([rule])[0, 0] * loss).sum(1)
+    if len(loss) > _MOST_POPULATIONS:
+        raise ValueError(f"A minimax rule can be found for at most {_MOST_POPULATIONS} populations, not {len(loss)}.")
 
-    rules, risks = list[Rule](), np.empty((0, len(loss)))
+    def risks_of(prior: np.ndarray) -> np.ndarray:
+        return (table.confusions([Rule(prior, loss)])[0, 0] * loss).sum(1)
+
+    priors, risks = np.empty((2, 0, len(loss)))
     prior = best = np.full(len(loss), 1 / len(loss))
-    lower, upper = -np.inf, np.inf
-    for _ in range(_ROUNDS_FOR_EACH * len(loss)):
-        rules.append(Rule(prior, loss))
-        risks = np.vstack([risks, risks_of(rules[-1])])
-        if prior @ risks[-1] > lower:
-            best, lower = prior, prior @ risks[-1]
-        upper = min(upper, risks[-1].max())
-        noise = np.sqrt(upper * (loss.max() - upper) / table.num_draws) if table.num_draws else 0.0
+    lower, upper, is_smooth = -np.inf, np.inf, table.method in ("exact", "quadrature")
+    for step in range(_ROUNDS_FOR_EACH * len(loss)):
+        own = risks_of(prior)
+        if not (risks == own).all(1).any():
+            priors, risks = np.vstack([priors, prior]), np.vstack([risks, own])
+        if prior @ own > lower:
+            best, lower = prior, prior @ own
+        upper = min(upper, own.max())
+        noise = np.sqrt(upper * max(loss.max() - upper, 0) / table.num_draws) if table.num_draws else 0.0
         slack = max(table.tolerance * upper, _NOISE_IGNORED * noise, 1e-300)
-        if risks[-1].max() - lower <= slack:
-            return prior, always(rules[-1])
-        chances, worst = _play((risks - upper) / max(upper - lower, 1e-6 * upper))
-        upper = (chances @ risks).max()
+        if own.max() - prior @ own <= slack:
+            return prior, always(Rule(prior, loss))
+        chances, worst = _play((risks - upper) / max(upper - lower, 1e-6 * upper, slack))
+        upper, between = (chances @ risks).max(), softmax(chances @ np.log(priors))
         if upper - lower <= slack:
             break
-        prior = best + _STEP * (worst - best)
+        # The prior between those of the mixed rules is a secant step, which is fast where the risks are smooth.
+        prior = between if is_smooth and step % 4 == 3 else best + _STEP * (worst - best)
     else:
         warnings.warn(
             f"The minimax search stopped at a worst risk of {upper:.6g}; the least is {lower:.6g} or more.",
             ConvergenceWarning,
             stacklevel=3,
         )
-    # Unless the likelihood ratio has an atom on the boundary, a single rule between the mixed ones does as well.
-    between = Rule(softmax(chances @ np.log([rule.prior for rule in rules])), loss)
-    if risks_of(between).max() <= upper + 10 * slack:
-        return between.prior, always(between)
-    used = np.flatnonzero(chances)
-    return worst, Mixture([rules[index] for index in used], chances[used])
+    # The programme's own prior is exact for discrete laws, and where it puts 0 on a population.
+    least_favourable = worst if worst @ risks_of(worst) >= lower - slack else best
+    # Unless the likelihood ratio has an atom on the boundary, a single rule does as well as the mixture.
+    own = risks_of(between)
+    if own.max() <= upper + 10 * slack:
+        return between if between @ own >= lower - 10 * slack else least_favourable, always(Rule(between, loss))
+    return least_favourable, Mixture([Rule(prior, loss) for prior in priors[chances > 0]], chances[chances > 0])
 
 
 def _play(payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,17 +14,18 @@ from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.hypothesis import log_predictive
 from likeliest._hypothesis.pool import Pool
 from likeliest._hypothesis.read import Samples, read_labelled
-from likeliest._laws.evaluate import block_sizes, row_width, rows_within, score_rows
+from likeliest._laws.evaluate import block_sizes, row_width, score_rows
 from likeliest._laws.protocol import Law, Rows, Shape
 from likeliest._laws.samples import Names
 from likeliest._runtime.precision import require_float64
 
 _NAME = Names("x", [None])
-_LINEAR_NUMBERS, _MOST_LOG_DENSITIES = 2**18, 2**23
+_LINEAR_PRODUCTS = 2**18  # few enough that BLAS does not stop to wake its other threads
+_MOST_LOG_DENSITIES = 2**23
 
 
 class Observations:
-    """``columns`` are those of the first population, or None if it takes data to tell what they are."""
+    """``columns`` are those of the population with the most, or None if it takes data to tell what they are."""
 
     def __init__(self, x: Any, populations: Populations, columns: Mapping[str, Shape] | None) -> None:
         require_float64()
@@ -50,7 +51,7 @@ class Observations:
         """:meth:`Linear.log_ratios` in blocks that fit the cache. A value that is not finite shows in its ratios."""
         samples, law = self._first
         ((column,),) = samples.columns.values()
-        size = rows_within(_LINEAR_NUMBERS, max(row_width(law.columns), len(self._members)))
+        size = max(_LINEAR_PRODUCTS // (max(row_width(law.columns), 8) * (len(self._members) - 1)), 256)
         for start in range(0, self.count, size):
             place = slice(start, start + size)
             ratios = linear.log_ratios(column[place])
@@ -60,13 +61,21 @@ class Observations:
                 raise ValueError(f"Row {row} of x is too large to compute with. Rescale the data and the laws.")
             yield place, ratios
 
-    def log_densities(self, linear: Linear | None, rng: np.random.Generator) -> Iterator[tuple[slice, np.ndarray]]:
-        """Blocks of shape (populations, rows), apart from a constant for each row."""
+    def log_densities(
+        self, linear: Linear | None, rng: np.random.Generator, as_tabulated: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of shape (populations, rows), apart from a constant for each row.
+
+        A predictive density is estimated for these rows. A rule that randomises needs it ``as_tabulated`` for the
+        error rates instead, because the least change would move values off its boundary.
+        """
         if linear:
             for place, ratios in self.log_ratios(linear):
                 yield place, np.vstack([np.zeros(ratios.shape[1]), ratios])
             return
         readings = [self._first, *(self._read(self._x, index) for index in range(1, len(self._members)))]
+        if as_tabulated and any(isinstance(law, Uncertain) for _, law in readings):
+            readings = [(samples, law) for (samples, _), law in zip(readings, self._populations.read().predictive)]
         pools = {index: Pool(law, rng) for index, (_, law) in enumerate(readings) if isinstance(law, Uncertain)}
         sizes = block_sizes(row_width(self._first[1].columns))
         size = max(size for size in sizes if size * len(readings) <= _MOST_LOG_DENSITIES)

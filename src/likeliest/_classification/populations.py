@@ -12,7 +12,7 @@ import pandas as pd
 
 from likeliest._classification.gaussian import Linear, as_linear, check_covariance
 from likeliest._hypothesis.belief import Belief, Uncertain, scorable
-from likeliest._hypothesis.candidates import match_columns, predictive_law, read_law, shape_hint
+from likeliest._hypothesis.candidates import Renaming, match_columns, predictive_law, read_law, shape_hint
 from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law
 from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
@@ -22,6 +22,9 @@ from likeliest._runtime.precision import require_float64
 from likeliest._scores.coordinates import as_gaussian
 
 _MOST_POPULATIONS = 2000
+_FIRST = "the first population"
+POLE = 1e300
+"""What stands for an infinite log density."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +95,7 @@ class Laws:
             if gaussian:
                 check_covariance(gaussian, name)
         self.observed = [
-            match_columns(_observed(law), _observed(laws[0]), name, "the first population")
-            for law, name in zip(laws, self.names)
+            match_columns(_observed(law), _observed(laws[0]), name, _FIRST) for law, name in zip(laws, self.names)
         ]
         self.columns, self.width = laws[0].columns, row_width(laws[0].columns)
 
@@ -107,29 +109,30 @@ class Laws:
         return [_some_rows(law) for law in self.as_read]
 
     @cached_property
-    def laws(self) -> list[Law]:
-        """Each as a law of the first one's columns, with any parameters integrated out."""
+    def _renamings(self) -> list[Renaming]:
         orders = {tuple(getattr(member, "column_order", ())) for member in self.populations.members} - {()}
         if len(orders) > 1:
             raise ValueError(f"The populations were fitted to tables with the columns {orders}. Use one order for all.")
-        renamings = [
-            match_columns(law.columns, self.columns, name, "the first population")
-            for law, name in zip(self.as_read, self.names)
-        ]
-        seen = [renaming.to_hypothesis(rows) for renaming, rows in zip(renamings, self.draws) if rows]
+        return [match_columns(law.columns, self.columns, name, _FIRST) for law, name in zip(self.as_read, self.names)]
+
+    @cached_property
+    def predictive(self) -> list[Law]:
+        """Each law with any parameters integrated out, accurately wherever one of the populations falls."""
+        seen = [renaming.to_hypothesis(rows) for renaming, rows in zip(self._renamings, self.draws) if rows]
         rng = np.random.default_rng(0)
         return [
-            renaming.apply(
-                predictive_law(law, list(map(renaming.to_candidate, seen)), [], rng)
-                if isinstance(law, Uncertain)
-                else law
-            )
-            for law, renaming in zip(self.as_read, renamings)
+            law if isinstance(law, Law) else predictive_law(law, list(map(renaming.to_candidate, seen)), [], rng)
+            for law, renaming in zip(self.as_read, self._renamings)
         ]
+
+    @cached_property
+    def laws(self) -> list[Law]:
+        """The same, as laws of the first one's columns."""
+        return [renaming.apply(law) for law, renaming in zip(self.predictive, self._renamings)]
 
     def log_densities(self, rows: Rows) -> np.ndarray:
         """Of rows that came from a sampler or a quadrature, either of which may be rounded onto a pole."""
-        return np.minimum([score_rows(law.log_density, rows) for law in self.laws], 1e300)
+        return np.minimum([score_rows(law.log_density, rows) for law in self.laws], POLE)
 
     def numbers(self, index: int) -> np.ndarray:
         """The observed part of a law's draws as a matrix, which is empty if it has no sampler."""

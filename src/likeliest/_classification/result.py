@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from likeliest._classification.populations import Laws
-from likeliest._classification.rule import Mixture
+from likeliest._classification.rule import Mixture, Rule
 from likeliest._classification.table import Table
+from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.pool import TOLERANCE
 from likeliest._runtime.intervals import clopper_pearson
 
@@ -72,34 +73,43 @@ def counting_error(rates: np.ndarray, num_draws: int) -> np.ndarray:
     return np.sqrt(smoothed * (1 - smoothed) / num_draws)
 
 
+def _perturbed(laws: Laws, rule: Rule) -> list[Rule]:
+    """The rule as it would be if one predictive density were off by its Monte Carlo error."""
+    is_estimated = [isinstance(law, Uncertain) for law in laws.as_read]
+    return [Rule(rule.prior * (1 + TOLERANCE * one), rule.loss) for one in np.eye(len(is_estimated))[is_estimated]]
+
+
 def error_rates(laws: Laws, table: Table, mixture: Mixture, prior: np.ndarray) -> ErrorRates:
     """The error rates of a mixture of rules that share one loss."""
-    loss, index = mixture.rules[0].loss, laws.populations.index
-    versions = np.tensordot(mixture.chances, table.confusions(mixture.rules), 1)
-    missing = np.abs(1 - versions[0].sum(1)) * (np.abs(1 - versions[0].sum(1)) > 1e-12)
-    confusion = versions[0].clip(0, 1)
-    wrong = 1 - np.eye(
-        len(loss)
-    )  # adding up the wrong choices keeps a tiny rate, where 1 minus the right one would not
+    loss, index, count = mixture.rules[0].loss, laws.populations.index, len(mixture.rules)
+    found = table.confusions([*mixture.rules, *(_perturbed(laws, mixture.rules[0]) if count == 1 else [])])
+    best, crude = np.tensordot(mixture.chances, found[:count], 1)
+    confusion = best.clip(0, 1)
+    wrong = 1 - np.eye(len(loss))  # adding up wrong choices keeps a tiny rate, where 1 minus the right one would not
     errors, risks = np.minimum((confusion * wrong).sum(1), 1), (confusion * loss).sum(1)
-    if table.num_draws:
-        spread = counting_error(errors, table.num_draws)
-        variances = (confusion * (loss - risks[:, None]) ** 2).sum(1) + np.ptp(loss, axis=1) ** 2 / table.num_draws
-        risk_error = np.sqrt(prior**2 @ variances / table.num_draws)
-        intervals = np.array([clopper_pearson(rate * table.num_draws, table.num_draws) for rate in errors])
-    else:
-        doubts = np.abs(versions[0] - versions[1]) + missing[:, None] / (len(loss) - 1)
-        doubts += laws.is_pooled * TOLERANCE * confusion * (1 - confusion)
-        doubts += (table.method == "quadrature") * table.tolerance * confusion
-        spread, risk_error = (doubts * wrong).sum(1), prior @ (doubts * loss).sum(1)
-        intervals = (errors[:, None] + np.outer(spread, [-2, 2])).clip(0, 1)
+
+    # Every error but that of counting, for each entry of the confusion matrix.
+    missing = np.abs(1 - best.sum(1, keepdims=True))
+    doubts = np.abs(best - crude) + missing * (missing > 1e-12) / (len(loss) - 1)
+    doubts += (table.method == "quadrature") * table.tolerance * confusion
+    if laws.is_pooled:
+        doubts += np.hypot(np.linalg.norm(found[count:, 0] - best, axis=0), TOLERANCE * np.minimum(best, 1 - best))
+    spread, risk_error = (doubts * wrong).sum(1), prior @ (doubts * loss).sum(1)
+    intervals = errors[:, None] + np.outer(spread, [-2, 2])
+    if draws := table.num_draws:
+        counted = np.array([clopper_pearson(rate * draws, draws) for rate in errors]) - errors[:, None]
+        intervals = errors[:, None] + np.hypot(counted, 2 * spread[:, None]) * [-1, 1]
+        variances = (confusion * (loss - risks[:, None]) ** 2).sum(1) + np.ptp(loss, axis=1) ** 2 / draws
+        spread = np.hypot(spread, counting_error(errors, draws))
+        risk_error = np.hypot(risk_error, np.sqrt(prior**2 @ variances / draws))
+
     notes = [note for member in laws.populations.members for note in getattr(member, "caveats", ())]
     if laws.is_pooled:
         notes.append("A population with parameters stands for its predictive law, as estimated from draws of them.")
     return ErrorRates(
         pd.Series(errors, index, name="error"),
         pd.Series(spread, index, name="standard_error"),
-        pd.DataFrame(intervals, index, ["low", "high"]),
+        pd.DataFrame(intervals.clip(0, 1), index, ["low", "high"]),
         pd.DataFrame(confusion, index.rename("true"), index.rename("chosen")),
         pd.Series(risks, index, name="risk"),
         float(prior @ risks),

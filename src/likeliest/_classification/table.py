@@ -14,8 +14,8 @@ from likeliest._classification.rule import Rule
 from likeliest._runtime.checks import check_choice, check_count
 
 _MOST_ON_A_LINE = 32
-_USUAL_DRAWS, _USUAL_POOLED_DRAWS, _LEAST_USUAL_DRAWS = 2**19, 2**15, 2**10
-_USUAL_NUMBERS, _MOST_KEPT = 2**23, 2**27
+_USUAL_DRAWS, _USUAL_POOLED_DRAWS, _LEAST_USUAL_DRAWS = 2**19, 2**15, 2**12
+_USUAL_NUMBERS, _MOST_KEPT = 2**24, 2**27
 
 
 class Table(Protocol):

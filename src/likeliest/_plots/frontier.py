@@ -24,7 +24,11 @@ class Placed(NamedTuple):
 def plot_error_frontier(frontier: np.ndarray, rules: Sequence[Placed], ax: Axes | None) -> Axes:
     """``frontier`` has the error rates in the first and second population in its columns."""
     ax = prepare(ax, height=5.5)
-    ax.plot(*frontier.T, "o-" if len(frontier) <= 40 else "-", color=MAIN, clip_on=False, label="admissible rules")
+    # Small error rates would all sit in one corner of the whole square.
+    reach = 4 * max([frontier.max(1).min(), *(rule.errors.max() for rule in rules)])
+    reach = reach if 0 < reach < 0.5 else 1
+    style = "o-" if len(frontier) <= 40 else "-"
+    ax.plot(*frontier.T, style, color=MAIN, clip_on=reach < 1, label="admissible rules")
     for index, (name, errors, margins, prior, bayes) in enumerate(rules):
         colour = _COLOURS[index % len(_COLOURS)]
         is_beaten = (bayes <= errors + 1e-9).all() and (bayes < (errors - margins) * (1 - 1e-6)).any()
@@ -38,7 +42,7 @@ def plot_error_frontier(frontier: np.ndarray, rules: Sequence[Placed], ax: Axes 
             ax.plot(*np.column_stack([errors, bayes]), ":", color=colour)
             label = f"Bayes rule for prior {prior:.3g}: {bayes[0]:.3g}, {bayes[1]:.3g}"
             ax.plot(*bayes, "o", color=colour, markerfacecolor="white", markersize=8, clip_on=False, label=label)
-    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    ax.set(xlim=(0, reach), ylim=(0, reach), aspect="equal")
     ax.set(xlabel="error rate in the first population", ylabel="error rate in the second population")
     ax.legend(frameon=False, loc="upper right")
     return ax
