@@ -7,6 +7,10 @@ from ._classification.frontier import error_frontier as error_frontier
 from ._classification.frontier import plot_frontier as plot_frontier
 from ._classification.result import ErrorRates as ErrorRates
 from ._closeness.closest import closest as closest
+from ._experiments.experiment import StudyError as StudyError
+from ._experiments.experiment import experiment as experiment
+from ._experiments.summary import load_study as load_study
+from ._experiments.summary import plot_study as plot_study
 from ._hypothesis.hypothesis import Hypothesis as Hypothesis
 from ._inference.diagnostics import ConvergenceWarning as ConvergenceWarning
 from ._inference.evidence import Evidence as Evidence
@@ -18,3 +22,4 @@ from ._risk.planning import plot_risk as plot_risk
 from ._risk.planning import sample_size as sample_size
 from ._risk.result import Risk as Risk
 from ._risk.risk import risk as risk
+from ._simulation.scenario import Scenario as Scenario

@@ -90,5 +90,5 @@ def _covariates(law: Law, data: Samples, scored: Scored) -> list[Rows]:
     kept = []
     for index, omitted in enumerate(scored.omitted):
         rows = data.complete_rows(index) if omitted else {name: data.columns[name][index] for name in law.covariates}
-        kept.append({name: np.array(rows[name], copy=copy or None) for name in law.covariates})
+        kept.append({name: np.array(rows[name][:]) if copy else rows[name] for name in law.covariates})
     return kept

@@ -1,8 +1,9 @@
 """The three criteria for a hypothesis whose parameters are uncertain."""
 
 import functools
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def assign_with_priors(
         typicality_under_priors, pool.plain(), scores, scored.moments.count, covariates, entropy
     )
     if criterion == "evidence":
-        values, moments, errors = _evidence(Pool(hypothesis, rng), samples, rng)
+        values, moments, errors = subsampled_evidence(functools.partial(_by_pool, Pool(hypothesis, rng)), samples, rng)
     elif criterion == "posterior":
         chances, moments, errors = _posterior(pool, samples, scored.impossible > 0, rng)
         values = moments.mean
@@ -121,18 +122,31 @@ def _sizes(samples: Sequence[Rows]) -> np.ndarray:
     return np.array([len(next(iter(rows.values()))) for rows in samples])
 
 
-def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> tuple[np.ndarray, Moments, np.ndarray]:
-    """The log evidence for each observation, averaged over subsamples of the smallest size."""
+def _by_pool(pool: Pool, units: Rows, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pool.improve(units, pool.affordable(math.prod(next(iter(units.values())).shape[:2])))
+    versions = pool.versions(units)
+    return versions, pool.influence(units, versions[:, 0])
+
+
+def subsampled_evidence(
+    evaluate: Callable[[Rows, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    samples: Sequence[Rows],
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Moments, np.ndarray]:
+    """The log evidence for each observation, averaged over subsamples of the smallest size.
+
+    ``evaluate`` takes the subsamples and the sample that each is from. It gives what :meth:`Pool.versions` and
+    :meth:`Pool.influence` do.
+    """
     sizes = _sizes(samples)
     size = sizes.min()
     # Subsamples run through a shuffled sample, and go round again so that each row counts about equally.
     counts = np.where(sizes == size, 1, np.minimum(np.maximum(-(-2 * sizes // size), 16), _MOST_SUBSAMPLES))
     chosen = [subsamples(n, size, count, rng) for n, count in zip(sizes, counts)]
     units = {name: np.concatenate([rows[name][index] for rows, index in zip(samples, chosen)]) for name in samples[0]}
-    pool.improve(units, pool.affordable(counts.sum() * size))
-    versions = pool.versions(units)
+    versions, influence = evaluate(units, np.arange(len(sizes)).repeat(counts))
     possible = np.isfinite(versions).all(1)
-    influence = np.where(possible[:, None], pool.influence(units, versions[:, 0]), 0)
+    influence = np.where(possible[:, None], influence, 0)
     scores, spread, errors = np.zeros(len(sizes)), np.zeros((4, len(sizes))), np.zeros(len(sizes))
     for index, (own, stop) in enumerate(zip(chosen, counts.cumsum())):
         place = slice(stop - len(own), stop)
@@ -149,6 +163,32 @@ def _evidence(pool: Pool, samples: Sequence[Rows], rng: np.random.Generator) -> 
         scores[index] -= uneven
         errors[index] = np.hypot(jackknife_error(versions[place].mean(0)) / size, unexplained.std() / np.sqrt(len(own)))
     return scores, Moments(sizes, scores, *spread[2:]), errors
+
+
+def contests_won(
+    first: np.ndarray,
+    second: np.ndarray,
+    is_excluded: np.ndarray,
+    sizes: np.ndarray,
+    repeats: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """How often each sample (the last axis) has the highest of expected scores drawn from their posterior.
+
+    ``first`` and ``second`` are the sums of its log densities, and of their squares, at one value of the parameters.
+    """
+    means = np.where(is_excluded, -np.inf, first / sizes)
+    variances = np.maximum(second - first**2 / sizes, 0) / np.maximum(sizes - 1, 1)
+    # A sample that shows no spread of its own is given that of all the rows together.
+    together = np.maximum(second.sum(-1) / sizes.sum() - (first.sum(-1) / sizes.sum()) ** 2, 0)[..., None]
+    scales = np.sqrt(np.where(variances > 1e-13 * second / sizes, variances, together) / sizes) + rounding(
+        first / sizes
+    )
+    wins = np.zeros(first.shape)
+    for _ in range(repeats):
+        drawn = means + scales * rng.standard_t(np.maximum(sizes - 1, 1), means.shape)
+        wins += drawn.argmax(-1)[..., None] == np.arange(len(sizes))
+    return np.where(is_excluded, 0, wins)
 
 
 def _posterior(
@@ -172,27 +212,18 @@ def _posterior(
                 total[:, present] += np.add.reduceat(terms, starts, axis=1, dtype=float)
         sums.append(own.reshape(3, BATCHES, CHUNK, -1))
     first, second, excluded = np.concatenate(sums, axis=2)
-    means = np.where((excluded > 0) | is_impossible, -np.inf, first / sizes)
-    variances = np.maximum(second - first**2 / sizes, 0) / np.maximum(sizes - 1, 1)
-    # A sample that shows no spread of its own is given that of all the rows together.
-    together = np.maximum(second.sum(-1) / sizes.sum() - (first.sum(-1) / sizes.sum()) ** 2, 0)[..., None]
-    scales = np.sqrt(np.where(variances > 1e-13 * second / sizes, variances, together) / sizes) + rounding(
-        first / sizes
-    )
-
-    contested = np.isfinite(means).any(-1)
+    is_excluded = (excluded > 0) | is_impossible
+    contested = ~is_excluded.all(-1)
     if not contested.any():
         raise ValueError(
             "No draw of the parameters makes all the observations of any one sample possible. Widen the priors."
         )
-    wins = np.zeros(len(sizes))
-    for _ in range(int(np.clip(_CONTESTS // means.size, 1, 32))):
-        noise = rng.standard_t(np.maximum(sizes - 1, 1), means[contested].shape)
-        wins += np.bincount((means[contested] + scales[contested] * noise).argmax(1), minlength=len(sizes))
+    repeats = int(np.clip(_CONTESTS // first.size, 1, 32))
+    wins = contests_won(first, second, is_excluded, sizes, repeats, rng).sum((0, 1))
     moments = moments_of_runs(row_sums / np.maximum(row_counts, 1), sizes)
     _, twins = np.unique(np.round([sizes, moments.mean, moments.squares], 10), axis=1, return_inverse=True)
     chances = (np.bincount(twins.ravel(), wins) / np.bincount(twins.ravel()))[twins.ravel()] / wins.sum()
     # What all the samples share at a draw cancels in any comparison of them.
-    centred = np.where(np.isfinite(means), first / sizes - (first / sizes).mean(-1, keepdims=True), 0)
+    centred = np.where(is_excluded, 0, first / sizes - (first / sizes).mean(-1, keepdims=True))
     by_batch = centred.sum(1) / np.maximum(contested.sum(1), 1)[:, None]
     return chances, moments, by_batch.std(0, ddof=1) / np.sqrt(BATCHES)

@@ -37,7 +37,7 @@ class Typicality(NamedTuple):
 
 
 def two_sided(simulated: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The p-value of each score in its column of ``simulated``, its error, and whether the score is on the high side."""
+    """The p-value of each score in its column of ``simulated``, its error, and whether the score is high."""
     below, above = (simulated <= scores + rounding(scores)).sum(0), (simulated >= scores - rounding(scores)).sum(0)
     tail = np.minimum((np.minimum(below, above) + 1) / (len(simulated) + 1), 1)
     return np.array([np.minimum(2 * tail, 1), 2 * np.sqrt(tail * (1 - tail) / len(simulated)), above < below])
@@ -127,9 +127,10 @@ class TypicalityJob:
         step = max(4 * size // replicates, 1)
         for start in range(0, rows, step):
             count = replicates * (min(start + step, rows) - start)
-            row_of = start + np.arange(count) % (count // replicates) if covariates else None
+            window = {name: column[start : start + step] for name, column in covariates.items()}
+            row_of = np.arange(count) % (count // replicates) if covariates else None
             draws = []
             for first in range(0, count, size):
-                given = {name: pad_rows(c[row_of[first : first + size]], size) for name, c in covariates.items()}  # type: ignore[index]
+                given = {name: pad_rows(c[row_of[first : first + size]], size) for name, c in window.items()}  # type: ignore[index]
                 draws.append(draw_scores(self.law.log_density, sampler, key_bits(rng), given, size=size))
             yield np.concatenate(draws)[:count].reshape(replicates, -1)

@@ -7,7 +7,7 @@ Wilson's interval for a proportion. ``docs/uncertainty.md`` gives the formulas, 
 ``benchmarks/confidence.py`` is the simulation by which the constants below were chosen.
 """
 
-from collections.abc import Callable
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -46,7 +46,8 @@ class Growth(NamedTuple):
 class Errors:
     """The law of each expected score about its estimate: a Student t, stretched on one side.
 
-    A score of -inf is certainly not the best, and takes no part.
+    A score of -inf is certainly not the best, and takes no part. Samples run along the last axis; the p-values
+    allow for leading axes of separate problems.
     """
 
     score: np.ndarray
@@ -59,9 +60,8 @@ class Errors:
     """The same if it is a fall. A few outliers that drag a score down do not also make a high truth plausible."""
 
     def _only(self, chosen: np.ndarray) -> "Errors":
-        return Errors(
-            self.score[chosen], self.scale[chosen], self.degrees[chosen], self.stretch[chosen], self.squeeze[chosen]
-        )
+        fields = self.score, self.scale, self.degrees, self.stretch, self.squeeze
+        return Errors(*(np.take_along_axis(field, chosen, -1) for field in fields))
 
     def cdf(self, grid: np.ndarray) -> np.ndarray:
         """The probability that each expected score (rows) is at most each point (columns)."""
@@ -78,13 +78,6 @@ class Errors:
     def _change(self, distance: np.ndarray) -> np.ndarray:
         return np.maximum(self.stretch[:, None] * distance, 0) + np.minimum(self.squeeze[:, None] * distance, 0)
 
-    def among_possible(self, compute: Callable[["Errors"], np.ndarray]) -> np.ndarray:
-        """A probability for each sample, which is 0 where the score is -inf."""
-        possible = np.isfinite(self.score)
-        result = np.zeros(len(self.score))
-        result[possible] = compute(self._only(possible))
-        return result
-
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -96,12 +89,20 @@ class Uncertainty:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """The probability that each has the highest expected score."""
-        return self.central.among_possible(_chance_of_highest)
+        possible, result = np.flatnonzero(np.isfinite(self.central.score)), np.zeros(len(self.central.score))
+        result[possible] = _chance_of_highest(self.central._only(possible))
+        return result
 
     @cached_property
     def p_values(self) -> np.ndarray:
         """For each, the p-value of the claim that no other is better."""
-        return self.cautious.among_possible(_p_values)
+        return _p_values(self.cautious)
+
+    def replicate(self, index: int) -> "Uncertainty":
+        """One of several problems."""
+        return Uncertainty(
+            *(Errors(*(field[index] for field in vars(e).values())) for e in (self.cautious, self.central))
+        )
 
 
 def _unstretch(distance: np.ndarray, change: np.ndarray) -> np.ndarray:
@@ -123,12 +124,10 @@ def estimate_errors(
 
     own_skew = np.where(varies & ~overflowed, moments.cubes, 0) / deviation / deviation / deviation
     own_skew *= np.sqrt(n) / np.maximum(n - 1, 1) ** 1.5
-    skew, weight = _moderate_skewness(own_skew, n, varies), np.zeros(len(n))
-    overall = _overall_deviation(score[possible], n[possible], np.where(varies, deviation, 0)[possible])
-    borrowed = np.full(len(n), overall)
-    if varies.any():
-        moderated, weight = _moderate_deviation(deviation, skew, n, varies)
-        borrowed = np.where(n > 1, moderated, overall)
+    skew = _moderate_skewness(own_skew, n, varies)
+    overall = _overall_deviation(np.where(possible, score, 0), n * possible, np.where(varies, deviation, 0))
+    moderated, weight = _moderate_deviation(deviation, skew, n, varies)
+    borrowed = np.where((n > 1) & varies.any(-1, keepdims=True), moderated, overall)
     central = np.maximum(np.where(varies, deviation, borrowed) / np.sqrt(n), rounding(size))
     cautious, stretch = np.maximum(central, borrowed / np.sqrt(n)), weight * skew / np.sqrt(n)
     if simulated is not None:
@@ -143,12 +142,16 @@ def estimate_errors(
     )
 
 
+def _total(values: np.ndarray) -> np.ndarray:
+    return values.sum(-1, keepdims=True)
+
+
 def _moderate_skewness(own: np.ndarray, n: np.ndarray, varies: np.ndarray) -> np.ndarray:
     own = np.clip(own * (1 + _SKEW_BIAS / n), -_SKEW_LIMIT, _SKEW_LIMIT)
     votes = np.minimum(n, _SKEW_VOTE_ROWS) * varies
-    seen = votes @ own
-    prior = _SKEW_PRIOR * (1 if seen > votes.sum() else -1)  # the long tail is the lower one unless the data object
-    common = (seen + prior * _SKEW_PRIOR_ROWS) / (votes.sum() + _SKEW_PRIOR_ROWS)
+    seen, voters = _total(votes * own), _total(votes)
+    prior = np.where(seen > voters, _SKEW_PRIOR, -_SKEW_PRIOR)  # the long tail is the lower one unless the data object
+    common = (seen + prior * _SKEW_PRIOR_ROWS) / (voters + _SKEW_PRIOR_ROWS)
     return (n * varies * own + _SKEW_COMMON_ROWS * common) / (n * varies + _SKEW_COMMON_ROWS)
 
 
@@ -158,40 +161,40 @@ def _moderate_deviation(
     """Empirical Bayes on the log variances; also the weight that each sample's own variance keeps."""
     noise = (2 + 1.5 * skew**2) / np.maximum(n - 1, 1)  # the kurtosis of a gamma law with this skewness
     log_variance = 2 * np.log(deviation) + np.minimum(noise / 2, 1)
-    spread = _SPREAD_PRIOR
+    spread = np.array(_SPREAD_PRIOR)
     for _ in range(3):
         weight = varies * spread / (spread + noise)
-        centre = weight @ log_variance / weight.sum()
-        explained = weight**2 @ (log_variance - centre) ** 2 / 2 + weight @ noise
-        spread = (_SPREAD_PRIOR_SAMPLES * _SPREAD_PRIOR + explained) / (_SPREAD_PRIOR_SAMPLES + varies.sum())
+        centre = _total(weight * log_variance) / np.maximum(_total(weight), 1e-300)
+        explained = _total(weight**2 * (log_variance - centre) ** 2 / 2 + weight * noise)
+        spread = (_SPREAD_PRIOR_SAMPLES * _SPREAD_PRIOR + explained) / (_SPREAD_PRIOR_SAMPLES + _total(varies))
     return np.exp((centre + weight * (log_variance - centre)) / 2), weight
 
 
-def _overall_deviation(score: np.ndarray, n: np.ndarray, deviation: np.ndarray) -> float:
+def _overall_deviation(score: np.ndarray, n: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     """The standard deviation of all rows together: the spread if all the samples had one law."""
-    parts = np.append(np.sqrt(n - 1) * deviation, np.sqrt(n) * (score - np.average(score, weights=n)))
-    return np.hypot.reduce(parts) / np.sqrt(max(n.sum() - 1, 1))
+    between = np.sqrt(n) * (score - _total(n * score) / np.maximum(_total(n), 1))
+    parts = np.concatenate([np.sqrt(np.maximum(n - 1, 0)) * deviation, between], axis=-1)
+    return np.hypot.reduce(parts, axis=-1, keepdims=True) / np.sqrt(np.maximum(_total(n) - 1, 1))
 
 
 def _p_values(errors: Errors) -> np.ndarray:
     """Each sample against its strongest rival, with Sidak's correction for the number of rivals."""
-    judged = errors.degrees > 0
-    strength = np.where(judged, errors.score - 3 * errors.scale, -np.inf)
-    rivals = errors._only(np.argsort(-strength, kind="stable")[: min(_RIVALS, judged.sum())])
-    scale = np.hypot(errors.scale[:, None], rivals.scale)
-    own, other = (errors.scale[:, None] / scale) ** 2, (rivals.scale / scale) ** 2
-    own_change = np.maximum(errors.stretch, 0) + np.minimum(errors.squeeze, 0)
-    stretch = (
-        own_change[:, None] * own**1.5 + (np.maximum(-rivals.stretch, 0) + np.minimum(-rivals.squeeze, 0)) * other**1.5
-    )
-    degrees = _DEGREES_KEPT / (own**2 / np.maximum(errors.degrees, 1)[:, None] + other**2 / rivals.degrees)
-    lead = rivals.score - errors.score[:, None]
-    is_ahead = (lead > rounding(rivals.score)) & judged[:, None]
-    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch * lead / scale)), 1.0).min(
-        1, initial=1.0
-    )
+    possible = np.isfinite(errors.score)
+    errors = dataclasses.replace(errors, score=np.where(possible, errors.score, 0), degrees=errors.degrees * possible)
+    strength = np.where(errors.degrees > 0, errors.score - 3 * errors.scale, -np.inf)
+    strongest = errors._only(np.argsort(-strength, kind="stable")[..., :_RIVALS])
+    each = Errors(*(field[..., None] for field in vars(errors).values()))
+    rivals = Errors(*(field[..., None, :] for field in vars(strongest).values()))
+    scale = np.hypot(each.scale, rivals.scale)
+    own, other = (each.scale / scale) ** 2, (rivals.scale / scale) ** 2
+    stretch = (np.maximum(each.stretch, 0) + np.minimum(each.squeeze, 0)) * own**1.5
+    stretch += (np.maximum(-rivals.stretch, 0) + np.minimum(-rivals.squeeze, 0)) * other**1.5
+    degrees = _DEGREES_KEPT / (own**2 / np.maximum(each.degrees, 1) + other**2 / np.maximum(rivals.degrees, 1))
+    lead = rivals.score - each.score
+    is_ahead = (lead > rounding(rivals.score)) & (each.degrees > 0) & (rivals.degrees > 0)
+    single = np.where(is_ahead, stdtr(degrees, -_unstretch(lead / scale, stretch * lead / scale)), 1.0).min(-1)
     with np.errstate(divide="ignore"):
-        return -np.expm1(max(len(single) - 1, 1) * np.log1p(-single))
+        return possible * -np.expm1(np.maximum(_total(possible) - 1, 1) * np.log1p(-single))
 
 
 def _chance_of_highest(errors: Errors) -> np.ndarray:

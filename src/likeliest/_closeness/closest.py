@@ -121,5 +121,5 @@ def measure_possible(
     fields = np.zeros((len(Distances._fields), len(samples)))
     fields[0] = np.inf
     if is_possible.any():
-        fields[:, is_possible] = measure([samples[index] for index in np.flatnonzero(is_possible)], entropy)
+        fields[:, is_possible] = measure([samples[index] for index in np.flatnonzero(is_possible).tolist()], entropy)
     return Distances(*fields)._replace(size=np.array([len(sample) for sample in samples]))

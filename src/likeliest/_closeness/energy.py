@@ -102,9 +102,8 @@ class Energy:
             means = sum(
                 _row_means((stack.reshape(-1, dimension) @ line.direction).reshape(count, n), line) for line in frame
             )
-            means *= length / len(frame)
-            row_means += means / frames
-            by_frame.append(np.mean(means, axis=1))
+            row_means += means * (length / len(frame) / frames)
+            by_frame.append(np.mean(means, axis=1) * length / len(frame))
         found = from_pairs(row_means, *self._kernel_moments, n - 1)
         # The hypothesis's draws are a second sample, whose error has the same two parts.
         degenerate = self._kernel_moments[0] * (4 / (n * draws) + 2 / draws**2)

@@ -63,7 +63,7 @@ class KolmogorovSmirnov:
             ends = np.where(is_above, upto.searchsorted(upto[ranks], "right"), below.searchsorted(below[ranks]))
             steps[index] = np.bincount(ends, np.where(is_above, -1, 1) / count, n + 1)
         variance, skewness = spread_of(steps.cumsum(1)[:, :n])
-        noise = cdf_variance + (values.var(1, ddof=1) / count if count > 1 else 0)
+        noise = cdf_variance + values.var(1) / max(count - 1, 1)
         whole = _gaps(stack[..., 0], stack[..., 1])[0] * np.sqrt(n) + 1 / (6 * np.sqrt(n))
         none = np.zeros(())
         return Distances(

@@ -9,10 +9,9 @@ import numpy as np
 
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import predictive_law
-from likeliest._hypothesis.predictive import marginal_sampler
-from likeliest._hypothesis.simulate import draw_given, draw_independent, draw_many_parameters
+from likeliest._hypothesis.simulate import draw_given, draw_independent, draw_many_parameters, sampler_of
 from likeliest._laws.evaluate import row_width, rows_within, score_rows
-from likeliest._laws.protocol import CannotSimulate, Law, Rows, Sampler, Shape
+from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._scores.coordinates import as_gaussian
 
 _ONE_SIGMA = (0.15865525393145707, 0.8413447460685429)
@@ -52,16 +51,10 @@ class Space:
     def rows(self, points: np.ndarray) -> Rows:
         return as_rows(points, tuple(self.columns.items()))
 
-    def _sampler(self) -> Sampler:
-        if isinstance(self.hypothesis, Law):
-            return self.hypothesis.sampler()
-        family = self.hypothesis.family
-        return marginal_sampler(family) if family.parameters else family.given({}).sampler()
-
     @cached_property
     def why_no_draws(self) -> str:
         try:
-            self._sampler()
+            sampler_of(self.hypothesis)
         except CannotSimulate as error:
             return str(error)
         return ""
@@ -80,7 +73,7 @@ class Space:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent observations."""
-        points = as_points(draw_independent(self._sampler(), self.columns, count, rng), self.columns)
+        points = as_points(draw_independent(sampler_of(self.hypothesis), self.columns, count, rng), self.columns)
         if np.isnan(points).any():
             raise ValueError("The hypothesis gives draws that are NaN. Check its parameters.")
         return points.clip(-1e150, 1e150)

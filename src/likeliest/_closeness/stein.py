@@ -49,7 +49,7 @@ def _tile_sums(left: Array, right: Array, is_same: Array) -> tuple[Array, Array,
 
 
 def _pair_sums(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each row of (samples, size, features), its sum over its partners and their number; and the sums of squares."""
+    """For each row of (samples, size, features), its sum over its partners and their number; and sums of squares."""
     count, n, width = features.shape
     each = -(-n // _TILE)
     tiles = np.zeros((count, each * _TILE, width + 1))

@@ -32,6 +32,7 @@ class Pilot(NamedTuple):
     """A sample that stands for its empirical distribution."""
 
     scores: np.ndarray
+    rows: Rows
 
 
 class WithPrior(NamedTuple):
@@ -145,8 +146,10 @@ def predictive_law(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], r
     )
 
 
-def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Hashable], list[Candidate]]:
-    """The hypothesis's law, and the labels and laws of at least two candidates."""
+def read_candidates(
+    hypothesis: Any, candidates: Any
+) -> tuple[Law | Uncertain, Law, Sequence[Hashable], list[Candidate]]:
+    """The hypothesis as read and as the law of one observation, and the labels and laws of at least two candidates."""
     check_is_law(hypothesis, "hypothesis")
     labels, members = labelled(candidates, "candidates")
     if len(members) < 2:
@@ -170,16 +173,17 @@ def read_candidates(hypothesis: Any, candidates: Any) -> tuple[Law, Sequence[Has
         else:
             found[index] = WithPrior(law.family, renaming)
     rows = [samples.rows(position) for position in range(len(pilots))]
-    if isinstance(target, Uncertain):
-        target = predictive_law(target, rows, list(found.values()), np.random.default_rng(0))
-    found |= {index: _pilot(score_rows(target.log_density, own), names[index]) for index, own in zip(pilots, rows)}
-    return target, labels, [found[index] for index in range(len(members))]
+    rng = np.random.default_rng(0)
+    law = target if isinstance(target, Law) else predictive_law(target, rows, list(found.values()), rng)
+    found |= {index: _pilot(law, own, names[index]) for index, own in zip(pilots, rows)}
+    return target, law, labels, [found[index] for index in range(len(members))]
 
 
-def _pilot(scores: np.ndarray, name: str) -> Pilot:
+def _pilot(hypothesis: Law, rows: Rows, name: str) -> Pilot:
+    scores = score_rows(hypothesis.log_density, rows)
     bad = np.isnan(scores) | (scores == np.inf)
     if bad.any():
         raise ValueError(
             f"{name} has a missing or infinite value, or an infinite density, in row {bad.argmax()}. Remove that row."
         )
-    return Pilot(scores)
+    return Pilot(scores, rows)

@@ -8,25 +8,23 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 from numpyro.infer import MCMC
 
 from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.candidates import read_law
 from likeliest._hypothesis.joint import posterior_given
 from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
-from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law, read_labelled
+from likeliest._hypothesis.simulate import as_sample, draw_given, draw_independent, draw_many_parameters, sampler_of
 from likeliest._inference.diagnostics import ConvergenceWarning, diagnose
 from likeliest._inference.posterior import best_attempt, convergence_message, read_settings, to_datatree
-from likeliest._laws.evaluate import block_sizes, draw_parameters, draw_rows, row_width, score_rows
-from likeliest._laws.family import available
+from likeliest._laws.evaluate import score_rows
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.running import arguments, model_name
 from likeliest._laws.samples import Names, is_table
 from likeliest._runtime.checks import check_choice, check_count
 from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, key_bits, read_seed
+from likeliest._runtime.seeds import Seed, read_seed
 
 _ROWS_AT_ONCE = 2**15
 
@@ -151,7 +149,8 @@ class Hypothesis(Belief):
         if isinstance(law, Law):
             values = score_rows(law.log_density, rows)
         else:
-            values = log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
+            values, errors = log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
+            warn_if_rough(errors, stacklevel=2)
         if np.isnan(values).any():
             raise ValueError(
                 f"The density is undefined (NaN) in row {np.isnan(values).argmax()}. Check that row's covariates and "
@@ -167,19 +166,10 @@ class Hypothesis(Belief):
         """
         require_float64()
         n, rng, law = check_count("n", n), np.random.default_rng(read_seed(seed)), read_law(self, None)
-        if isinstance(law, Law) or not law.family.parameters:
-            sampler = (law if isinstance(law, Law) else law.family.given({})).sampler()
-        elif shared:
-            draws = jax.device_get(draw_parameters(available(law.family.prior_sampler), key_bits(rng)))
-            sampler = law.family.given({name: values[0] for name, values in draws.items()}).sampler()
-        else:
-            sampler = marginal_sampler(law.family)
-        size = block_sizes(row_width(law.columns))[1]
-        blocks = [draw_rows(sampler, key_bits(rng), {}, size=size) for _ in range(0, n, size)]
-        rows = {name: np.concatenate([block[name] for block in blocks])[:n] for name in law.columns}
-        if len(rows) == 1:
-            return next(iter(rows.values()))
-        return rows if any(law.columns.values()) else pd.DataFrame(rows)
+        if shared and isinstance(law, Uncertain) and law.family.parameters:
+            drawn = draw_given(law.family, draw_many_parameters(law.family, 1, rng), n, rng)
+            return as_sample({name: column[0] for name, column in drawn.items()})
+        return as_sample(draw_independent(sampler_of(law), dict(law.columns), n, rng))
 
 
 def _require_finite(rows: Rows, name: str, remedy: str) -> None:
@@ -191,8 +181,8 @@ def _require_finite(rows: Rows, name: str, remedy: str) -> None:
             raise ValueError(f"{name} has a missing or infinite value in row {bad.argmax()}. Remove it{remedy}.")
 
 
-def log_predictive(pool: Pool, rows: Rows) -> np.ndarray:
-    """The predictive log density of each row, with the pool improved where it serves them worst."""
+def log_predictive(pool: Pool, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The predictive log density of each row and its error, with the pool improved where it serves them worst."""
     count = len(next(iter(rows.values())))
     units = {name: column[:, None] for name, column in rows.items()}
     for remaining in reversed(range(3)):
@@ -208,12 +198,14 @@ def log_predictive(pool: Pool, rows: Rows) -> np.ndarray:
             or not pool.improve({name: c[worst] for name, c in units.items()}, pool.affordable(count))
         ):
             break
-    if (errors[np.isfinite(values)] > 0.05).any():
-        message = (
-            f"The predictive log density has a Monte Carlo error of up to {errors[np.isfinite(values)].max():.2g}."
-        )
-        warnings.warn(f"{message} Use more posterior draws, or tighter priors.", ConvergenceWarning, stacklevel=3)
-    return values
+    return values, np.where(np.isfinite(values), errors, 0)
+
+
+def warn_if_rough(errors: np.ndarray, stacklevel: int) -> None:
+    """Give the largest error of :func:`log_predictive` if it is large; ``stacklevel`` is counted from the caller."""
+    if errors.max() > 0.05:
+        message = f"The predictive log density has a Monte Carlo error of up to {errors.max():.2g}."
+        warnings.warn(f"{message} Use more posterior draws, or tighter priors.", ConvergenceWarning, stacklevel + 1)
 
 
 def _flatten_chains(group: Any) -> dict[str, np.ndarray]:

@@ -14,7 +14,8 @@ from likeliest._laws.running import Site, run_model
 from likeliest._runtime.traced import trace
 
 
-def _size_class(count: int) -> int:
+def size_class(count: int) -> int:
+    """The number of rows that code for this many is compiled for."""
     return next(size for size in (256, 1024, *(2**power for power in range(12, 64))) if size >= count)
 
 
@@ -26,8 +27,8 @@ def posterior_given(family: Family, rows: Rows, use_rows: bool = True) -> Poster
     reading, density = family.reading, family.density
     assert isinstance(density, RowDensity)
     count = len(next(iter(rows.values())))
-    padded = {name: pad_rows(column, _size_class(count)) for name, column in rows.items()}
-    is_real = np.arange(_size_class(count)) < count
+    padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
+    is_real = np.arange(size_class(count)) < count
     hidden = {name: values[:1].astype(int) for name, values in density.latent_values.items()}
     of_rows = [*density.counted, *_computed_from_rows(family)]
 

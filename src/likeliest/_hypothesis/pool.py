@@ -21,7 +21,7 @@ from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, m
 from likeliest._inference.mixture import Mixture, quasi_random_points
 from likeliest._inference.modes import find_modes
 from likeliest._inference.reference import Reference, from_points, standard
-from likeliest._inference.target import Posterior, Target, in_blocks, log_densities
+from likeliest._inference.target import Posterior, in_blocks, log_densities, values_at
 from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters
 from likeliest._laws.family import RowDensity
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
@@ -35,11 +35,6 @@ TOLERANCE = 0.003
 
 _POOR = 0.03  # an error from which a new Gaussian does more good than more points
 _NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
-
-
-@kernel
-def _values_at(target: Target, points: jax.Array) -> Parameters:
-    return target.map(target.evaluate, points).values
 
 
 @kernel
@@ -250,7 +245,7 @@ class Pool:
         for _ in range(0 if self.is_prior else 30):
             log_constant = logsumexp(log_density - np.logaddexp(plain - log_constant, proposed))
         log_weights = log_density - np.logaddexp(plain - log_constant, proposed)
-        values = in_blocks(_values_at, target, flat, 1024)
+        values = in_blocks(values_at, target, flat, 1024)
         usable = np.isfinite(log_weights) & (log_weights > log_weights.max() - 1e12)
         for name in self.family.parameters:  # far out, a scale can underflow to 0 or overflow
             value = np.abs(values[name].reshape(len(flat), -1))

@@ -25,7 +25,7 @@ from likeliest._laws.samples import (
 )
 from likeliest.distributions._unnormalized import Unnormalized
 
-_PROBE_ROWS = 9
+_PROBE_ROWS, _PROBED_WITHIN = 9, 2**18
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,8 @@ def probe_rows(columns: dict[str, list[Column]], names: Names) -> Rows:
     picks = np.unique(np.linspace(0, len(names) - 1, _PROBE_ROWS).astype(int))
     probe = {}
     for name, samples in columns.items():
-        pieces = [np.asarray(samples[i][:: -(-samples[i].shape[0] // 64)]) for i in picks]
+        ends = [min(samples[i].shape[0], _PROBED_WITHIN) for i in picks]  # the rest may be on disk
+        pieces = [np.asarray(samples[i][: end : -(-end // 64)]) for i, end in zip(picks, ends)]
         shape = pieces[0].shape[1:]
         probe[name] = np.concatenate([fit_shape(piece, shape, names[i]) for i, piece in zip(picks, pieces)])
     whole = np.logical_and.reduce([np.isfinite(c).reshape(len(c), -1).all(1) for c in probe.values()])

@@ -1,13 +1,32 @@
 """Whole samples from a law, each with its own draw of the parameters."""
 
+from typing import Any
+
 import jax
 import numpy as np
+import pandas as pd
 
+from likeliest._hypothesis.belief import Uncertain
+from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._laws.evaluate import PRIOR_BLOCK, block_sizes, draw_parameters, draw_rows, row_width
 from likeliest._laws.family import Family, RowSampler, available
-from likeliest._laws.protocol import Parameters, Rows, Sampler, Shape
+from likeliest._laws.protocol import Law, Parameters, Rows, Sampler, Shape
 from likeliest._runtime.kernel import kernel
 from likeliest._runtime.seeds import as_key, key_bits
+
+
+def as_sample(rows: Rows) -> Any:
+    """Rows as users hold them: an array if there is one column, and otherwise a table."""
+    if len(rows) == 1:
+        return next(iter(rows.values()))
+    return rows if any(column.ndim > 1 for column in rows.values()) else pd.DataFrame(rows)
+
+
+def sampler_of(law: Law | Uncertain) -> Sampler:
+    """Of independent rows, each with its own draw of any parameters."""
+    if isinstance(law, Law):
+        return law.sampler()
+    return marginal_sampler(law.family) if law.family.parameters else law.family.given({}).sampler()
 
 
 def draw_independent(sampler: Sampler, columns: dict[str, Shape], count: int, rng: np.random.Generator) -> Rows:

@@ -50,12 +50,16 @@ class Mixture:
 
 def quasi_random_points(reference: Reference, count: int, rng: np.random.Generator) -> np.ndarray:
     """Points from one mode's part of a :class:`Mixture`, by randomly shifting Sobol's; ``count`` is a power of 2."""
-    size = len(reference.mean)
-    digits = _sobol_digits(size + 1, count) ^ rng.integers(2**30, size=size + 1)
-    uniform = (digits + rng.random(digits.shape)) / 2**30
+    uniform = sobol_uniforms(len(reference.mean) + 1, count, rng)
     is_heavy, white = uniform[:, 0] < _HEAVY_SHARE, ndtri(uniform[:, 1:])
     white[is_heavy] /= np.sqrt(chdtri(_HEAVY_DEGREES, uniform[is_heavy, :1] / _HEAVY_SHARE) / _HEAVY_DEGREES)
     return reference.colour(white)
+
+
+def sobol_uniforms(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Evenly spread points in the unit cube, each of which is uniform."""
+    digits = _sobol_digits(size, count) ^ rng.integers(2**30, size=size)
+    return (digits + rng.random(digits.shape)) / 2**30
 
 
 @functools.lru_cache(maxsize=8)

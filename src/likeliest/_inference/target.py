@@ -300,6 +300,12 @@ def in_blocks(function: Callable[..., Any], target: Target, points: np.ndarray, 
 
 
 @kernel
+def values_at(target: Target, points: Array) -> dict[str, Array]:
+    """The latent and deterministic sites at each point."""
+    return target.map(target.evaluate, points).values
+
+
+@kernel
 def _log_densities(target: Target, points: Array) -> Array:
     return target.map(target.log_density, points)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, Resampler, SeriesGroupBy
 
+from likeliest._laws.chunked import Chunked
 from likeliest._laws.protocol import Shape
 
 Column = Any
@@ -60,6 +61,8 @@ def read_column(values: Any, where: str) -> Column:
     """One column as numbers, with NaN for whatever is missing. ``where`` names it in errors."""
     if isinstance(values, pd.Series | pd.Index | pd.DataFrame | pd.api.extensions.ExtensionArray):
         values = values.to_numpy()
+    elif getattr(values, "chunks", None) and getattr(values, "dtype", np.dtype(object)).kind in "biuf":
+        return Chunked.of(values)
     elif isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, read_column(values.data, where))
     elif isinstance(values, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in values):
@@ -160,7 +163,7 @@ def fit_shape(column: Column, shape: Shape, where: str) -> Column:
             f"{where} has shape {tuple(column.shape)}, but one observation has shape {shape} under the hypothesis. "
             f"Pass an array of shape ({expected}), or select the columns that the hypothesis describes."
         )
-    return column[:].reshape(column.shape[0], *shape)
+    return (column[:] if isinstance(column, SideBySide) else column).reshape(column.shape[0], *shape)
 
 
 class Names(Sequence[str]):

@@ -47,5 +47,5 @@ def plot_ecdfs(
     margin = 0.05 * np.ptp(ends) or 0.5
     ax.set(xlim=(ends.min() - margin, ends.max() + margin), xlabel=plain_text(name), ylabel="cumulative probability")
     # Handles are listed because Matplotlib would leave out a label that starts with an underscore.
-    ax.legend(handles, [h.get_label() for h in handles], frameon=False, loc="lower right", fontsize="small")
+    ax.legend(handles, [str(h.get_label()) for h in handles], frameon=False, loc="lower right", fontsize="small")
     return ax

@@ -1,9 +1,13 @@
-"""Risk against sample size."""
+"""Risk against sample size, or against any axis of a study."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from likeliest._plots.style import ACCENT, MAIN, prepare
+from likeliest._plots.style import ACCENT, MAIN, OTHERS, plain_text, prepare
+
+_DASHES, _MARKERS = ("-", "--", ":", "-."), "os^Dv"
 
 
 def plot_risk_curve(sizes: np.ndarray, risks: np.ndarray, approximation: np.ndarray | None, ax: Axes | None) -> Axes:
@@ -15,4 +19,47 @@ def plot_risk_curve(sizes: np.ndarray, risks: np.ndarray, approximation: np.ndar
         ax.plot(sizes, approximation, "--", color=ACCENT, label="normal approximation (Zhuk and Dus)")
     ax.set(yscale="log", xlabel="observations in each sample", ylabel="probability of a wrong choice")
     ax.legend(frameon=False)
+    return ax
+
+
+def plot_risk_lines(
+    x: np.ndarray,
+    curves: np.ndarray,
+    groups: Sequence[str],
+    criteria: Sequence[str],
+    name: str,
+    log: bool,
+    ax: Axes | None,
+) -> Axes:
+    """``curves`` has the risk and the ends of its interval on the last of its axes (groups, criteria, x, 3)."""
+    ax = prepare(ax)
+    colours, is_numeric = (MAIN, ACCENT, *OTHERS[1:]), x.dtype.kind in "if"
+    places = x if is_numeric else np.arange(len(x))
+    for group, criterion in np.ndindex(curves.shape[:2]):
+        hue, dash = (criterion, group) if len(criteria) > 1 else (group, group // len(colours))
+        (risk, low, high), colour = curves[group, criterion].T, colours[hue % len(colours)]
+        label = ", ".join(plain_text(part) for part in (criteria[criterion], groups[group]) if part)
+        style = _DASHES[dash % len(_DASHES)]
+        ax.plot(
+            places,
+            risk,
+            marker=_MARKERS[dash % len(_MARKERS)],
+            markersize=4,
+            linestyle=style,
+            color=colour,
+            label=label,
+        )
+        if len(x) > 1:
+            ax.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
+        else:
+            ax.vlines(places, low, high, color=colour)
+    if not is_numeric:
+        ax.set_xticks(places, [plain_text(label) for label in x], rotation=20, ha="right")
+    ax.set(
+        xlabel=plain_text(name),
+        ylabel="probability of a wrong choice, with 95% band",
+        yscale="log" if log else "linear",
+    )
+    outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"} if len(ax.lines) > 3 else {}
+    ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines], frameon=False, **outside)
     return ax

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from likeliest._hypothesis.candidates import Renaming, WithPrior
-from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters, pad_rows, row_width, rows_within
+from likeliest._hypothesis.simulate import draw_many_parameters
+from likeliest._laws.evaluate import PRIOR_BLOCK, pad_rows, row_width, rows_within
 from likeliest._laws.family import RowDensity, RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
 from likeliest._risk.problem import Problem
@@ -73,15 +74,15 @@ class _Drawn:
         self.hypothesis, self.rng = problem.hypothesis, rng
         self.family, self.renaming = problem.candidates[index]  # type: ignore[misc]
         try:
-            self.prior, self.sampler = available(self.family.prior_sampler), available(self.family.row_sampler)
+            available(self.family.prior_sampler)
+            self.sampler = available(self.family.row_sampler)
         except CannotSimulate as error:
             raise ValueError(f"{problem.names[index]} cannot be simulated. {error}") from None
         self._known: dict[bytes, list[float]] = {}
         self._groups, self._varied, self._widest, self._has_leaked = 0, 0, 0.0, False
 
     def redraw(self, replicates: int) -> None:
-        blocks = [draw_parameters(self.prior, key_bits(self.rng)) for _ in range(0, replicates, PRIOR_BLOCK)]
-        self.parameters = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        self.parameters = draw_many_parameters(self.family, -(-replicates // PRIOR_BLOCK) * PRIOR_BLOCK, self.rng)
 
     def _block(self, chosen: np.ndarray, size: int) -> Parameters:
         return {name: pad_rows(value[chosen], size).astype(value.dtype) for name, value in self.parameters.items()}

@@ -45,7 +45,7 @@ class Problem:
         if not self.indifference >= 0:
             raise ValueError(f"indifference must be 0 or more, not {indifference!r}.")
         self.entropy = read_seed(seed)
-        self.hypothesis, self.labels, self.candidates = read_candidates(hypothesis, candidates)
+        self.as_read, self.hypothesis, self.labels, self.candidates = read_candidates(hypothesis, candidates)
         self.names = Names("Candidate", self.labels)
         self.has_priors = any(isinstance(candidate, WithPrior) for candidate in self.candidates)
         self.has_pilots = any(isinstance(candidate, Pilot) for candidate in self.candidates)

@@ -1,0 +1,1 @@
+"""Running the rules on simulated samples, many replicates at a time."""
