@@ -138,13 +138,13 @@ class AcceptReject(FunctionLaw):
         integral = integrate(pair)
         if is_known(integral):
             if integral.is_random.any():  # the standard error means nothing if the weights are unbounded
-                refuse(ValueError, _rejection.FAULTS, enclose(pair, integral, None).fault)
+                refuse(ValueError, _rejection.FAULTS, enclose(pair, integral, _no_bound(pair)).fault)
             refuse(ValueError, _constant.FAULTS, integral.fault)
         return integral
 
     def _envelope(self, pair: Pair) -> Envelope:
         pair, given = _without_gradient((pair, self._given_bound))
-        envelope = enclose(pair, integrate(pair), given)
+        envelope = enclose(pair, integrate(pair), _no_bound(pair) if given is None else given)
         return refuse(CannotSimulate, _rejection.FAULTS, envelope.fault, envelope) if is_known(envelope) else envelope
 
     def _per_law(self, values: Any) -> Any:
@@ -184,6 +184,10 @@ class AcceptReject(FunctionLaw):
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         pair = _without_gradient(self._read())
         return _Sampler(pair, self._envelope(pair), self.shape(), self._given_bound is not None)
+
+
+def _no_bound(pair: Pair) -> np.ndarray:
+    return np.full(len(pair.low), np.nan)
 
 
 def _without_gradient(values: Any) -> Any:
@@ -229,12 +233,12 @@ class _Sampler:
     pair: Pair
     envelope: Envelope
     shape: Shape = field(metadata={"static": True})
-    is_given: bool = field(metadata={"static": True})
+    is_given: bool
 
     def __call__(self, key: Array, sample_shape: Shape) -> Array:
         count = math.prod(sample_shape)
         if not count:
             return jnp.zeros(sample_shape + self.shape)
-        draws, fault = accept_and_reject(self.pair, self.envelope, key, count=count, is_given=self.is_given)
+        draws, fault = accept_and_reject(self.pair, self.envelope, self.is_given, key, count=count)
         draws = refuse(CannotSimulate, _rejection.FAULTS, self.envelope.fault, draws)
         return refuse(CannotSimulate, _rejection.DRAWING_FAULTS, fault, draws).reshape(sample_shape + self.shape)

@@ -5,12 +5,12 @@ Each rule chooses its nodes with the gradient stopped, and then sums the target 
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import logsumexp
 
 from likeliest.distributions._pair import Chart, Pair, take
 from likeliest.distributions._staging import first_fault, set_up
@@ -20,6 +20,7 @@ _TOLERANCE = 1e-11
 _PIECES = 4
 MOST_ERROR = 0.1
 _SUMMITS = 8
+_NOTHING = -1e300  # the log of no mass, where -inf would make a NaN
 
 FAULTS = (
     "log_density is NaN at {0:.6g}, which the proposal can draw. Use jnp.where to make it -inf outside the law's "
@@ -44,8 +45,19 @@ class Integral(NamedTuple):
 
 class _Sum(NamedTuple):
     x: Array
-    log_terms: Array
+    log_value: Array
     error: Array
+
+
+@jax.custom_jvp
+def _with_gradient_of(value: Array, again: Array) -> Array:
+    """``value``. The compiler drops the second pass over the nodes unless a gradient is asked for."""
+    return value
+
+
+@_with_gradient_of.defjvp
+def _gradient_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _with_gradient_of(*primals), tangents[1]
 
 
 @functools.cache
@@ -57,7 +69,11 @@ def _clenshaw_curtis(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _total(log_terms: Array) -> Array:
-    return logsumexp(log_terms, 0)
+    return jax.nn.logsumexp(log_terms, 0)
+
+
+def _shares(log_terms: Array) -> Array:
+    return lax.stop_gradient(jax.nn.softmax(log_terms, 0))
 
 
 def _on_chart(pair: Pair, chart: Chart, t: Array) -> tuple[Array, Array]:
@@ -85,7 +101,7 @@ def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
         """The start, width, log mass and log error of each."""
         x, stretch = fixed_chart.point(nodes_of(start, width))
         values = (fixed_pair.log_target(x) + stretch[..., 0]).reshape(-1, *start.shape)
-        peak = values.max(0).clip(-1e300)
+        peak = values.max(0).clip(_NOTHING)
         sums = jnp.tensordot(np.stack([weights, weights - coarse]), jnp.exp(values - peak), 1)
         return jnp.stack([start, width, *(jnp.log(jnp.abs(sums) * width) + peak)], -1)
 
@@ -110,12 +126,33 @@ def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
         refine,
         (jnp.array(len(first)), jnp.concatenate([first, empty])),
     )[1]
-    x, values = _on_chart(pair, chart, nodes_of(table[..., 0], table[..., 1]))
-    log_weights = (jnp.log(table[..., 1]) + np.log(weights)[:, None, None]).reshape(values.shape)
-    # What lies beyond the ends is judged by the integrand there.
-    x_ends, stretch = fixed_chart.point(edges[np.array([0, -1]), :, None])
-    beyond = _total(fixed_pair.log_target(x_ends) + stretch[..., 0]) + math.log(100) - _total(table[..., 2])
-    return _Sum(x, values + log_weights, error_of(table) + jnp.exp(beyond))
+    t, inside = nodes_of(table[..., 0], table[..., 1]), _total(table[..., 2])
+    # The ends, and two points behind each, moved onto floats since those are sparse beside a bound.
+    ends = jnp.stack([edges[0], edges[-1]])[..., None] + np.outer([0, 2, 4], [1, -1])[..., None, None]
+    probes = fixed_chart.place(fixed_chart.point(ends)[0])
+    x, stretch = fixed_chart.point(probes.reshape(6, -1, 1))
+    beyond, doubt = _tails(ends, probes, fixed_pair.log_target(x) + stretch[..., 0])
+    log_value = jnp.logaddexp(inside, beyond)
+    error = error_of(table) + jnp.exp(doubt - log_value)
+    if thorough:  # its arguments are plain numbers
+        return _Sum(chart.point(t)[0], log_value, error)
+    log_weights = (jnp.log(table[..., 1]) + np.log(weights)[:, None, None]).reshape(t.shape[:2])
+    values = _on_chart(pair, chart, jnp.concatenate([probes.reshape(6, -1, 1), t]))[1]
+    again = jnp.logaddexp(_total(values[6:] + log_weights), _tails(ends, probes, values[:6])[0])
+    return _Sum(fixed_chart.point(table[..., :1])[0], _with_gradient_of(log_value, again), error)
+
+
+def _tails(ends: Array, probes: Array, values: Array) -> tuple[Array, Array]:
+    """The log mass beyond the chart's ends, where the integrand is taken to decay exponentially, and its log error."""
+    depths = (probes - ends[0])[..., 0] * np.array([[1], [-1]])
+    values = values.reshape(depths.shape)
+    is_alive = jnp.isfinite(values).all(0) & (jnp.diff(depths, axis=0) > 0).all(0)
+    near, further = jnp.diff(jnp.where(is_alive, values, 0.0), axis=0) / jnp.where(
+        is_alive, jnp.diff(depths, axis=0), 1
+    )
+    rate = jnp.maximum(near, 1e-6)
+    log_mass = jnp.where(is_alive, values[0] - rate * depths[0] - jnp.log(rate), _NOTHING)
+    return _total(log_mass), _total(log_mass + jnp.log(jnp.minimum(jnp.abs(further - rate) / rate**2, 1)))
 
 
 def _over_integers(pair: Pair, draws: Array, thorough: bool) -> _Sum:
@@ -130,30 +167,30 @@ def _over_integers(pair: Pair, draws: Array, thorough: bool) -> _Sum:
     is_possible = fixed.log_target(x) > -jnp.inf
     values = pair.log_target(jnp.where(is_possible[..., None], x, centre))
     log_terms = jnp.where(is_possible, values + np.log(widths)[:, None], -jnp.inf)
-    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
+    shares = _shares(log_terms)
     roughness = (jnp.abs(jnp.diff(shares, 2, axis=0)) * (np.minimum(widths[:-2], widths[2:]) > 1)[:, None]).sum(0)
-    return _Sum(x, log_terms, roughness / 4 + 30 * (shares[0] + shares[-1]) / growth)
+    return _Sum(x, _total(log_terms), roughness / 4 + 30 * (shares[0] + shares[-1]) / growth)
 
 
-def _importance(pair: Pair, draws: Array) -> _Sum:
-    """The mean of target over proposal, and its standard error."""
+def _importance(pair: Pair, draws: Array) -> tuple[_Sum, Array]:
+    """The mean of target over proposal with its standard error, and each draw's share of it."""
     target, proposal = lax.stop_gradient(pair).log_densities(draws)
     is_possible = jnp.isfinite(target - proposal)
     best = take(draws, jnp.where(is_possible, target, -jnp.inf).argmax(0)[None])
     values = pair.log_target(jnp.where(is_possible[..., None], draws, best))
     log_terms = jnp.where(is_possible, values - proposal - math.log(len(draws)), -jnp.inf)
-    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
-    return _Sum(draws, log_terms, shares.std(0) * math.sqrt(len(draws)))
+    shares = _shares(log_terms)
+    return _Sum(draws, _total(log_terms), shares.std(0) * math.sqrt(len(draws))), shares
 
 
-def _on_grid(pair: Pair, weighted: _Sum, count: int) -> _Sum:
+def _on_grid(pair: Pair, draws: Array, shares: Array, count: int) -> _Sum:
     """The trapezoid rule, on a grid along the target's own axes whose steps grow outward."""
-    chart, dimension = Chart.around(pair, weighted.x[:256]), weighted.x.shape[-1]
-    t = lax.stop_gradient(chart).place(weighted.x)
-    shares = lax.stop_gradient(jnp.exp(weighted.log_terms - _total(weighted.log_terms)))[..., None]
+    chart, dimension = Chart.around(pair, draws[:256]), draws.shape[-1]
+    t, shares = lax.stop_gradient(chart).place(draws), shares[..., None]
     mean = (shares * t).sum(0)
     covariance = jnp.einsum("nbi,nbj->bij", shares * (t - mean), t - mean)
     line, step = np.linspace(-4, 4, count, retstep=True)
+    line = line + step / 2  # so that the coarse grids are not mirror images, which would agree
     t, log_weights = mean, jnp.zeros(len(mean))
     for axis, index in enumerate(jnp.indices((count,) * dimension).reshape(dimension, -1, 1)):
         root = covariance[:, axis] / jnp.sqrt(covariance[:, axis, axis, None])  # a column of the Cholesky factor
@@ -161,10 +198,10 @@ def _on_grid(pair: Pair, weighted: _Sum, count: int) -> _Sum:
         t += jnp.asarray(np.sinh(line))[index, None] * root
         log_weights += jnp.asarray(np.log(np.cosh(line) * step))[index] + jnp.log(root[:, axis])
     x, values = _on_chart(pair, chart, lax.stop_gradient(chart).within_floats(jnp.nan_to_num(t)))
-    log_terms = jnp.nan_to_num(log_weights, nan=0.0) + values
-    shares = lax.stop_gradient(jnp.exp(log_terms - _total(log_terms)))
+    log_terms = jnp.nan_to_num(log_weights, nan=0.0, neginf=0.0) + values
+    shares = _shares(log_terms)
     coarse = shares.reshape(*(count // 2, 2) * dimension, -1).sum(tuple(range(0, 2 * dimension, 2))) * 2**dimension
-    return _Sum(x, log_terms, jnp.abs(coarse - 1).reshape(2**dimension, -1).max(0))
+    return _Sum(x, _total(log_terms), 2 * jnp.abs(coarse - 1).reshape(2**dimension, -1).max(0))
 
 
 @set_up
@@ -176,13 +213,13 @@ def integrate(pair: Pair, *, thorough: bool) -> Integral:
         found = (_over_integers if pair.is_discrete else _adaptive)(pair, draws, thorough)
     else:
         draws = fixed.pilot(max(2**21 // pair.low.size, 2**14) if thorough else 2**12)
-        found = _importance(pair, draws)
-    log_value, error, is_random = _total(found.log_terms), found.error, jnp.full(len(pair.low), dimension > 1)
+        found, shares = _importance(pair, draws)
+    log_value, error, is_random = found.log_value, found.error, jnp.full(len(pair.low), dimension > 1)
     if dimension in (2, 3) and not pair.is_discrete:
-        grid = _on_grid(pair, found, {2: (96, 512), 3: (32, 100)}[dimension][thorough and len(pair.low) == 1])
+        grid = _on_grid(pair, draws, shares, {2: (96, 512), 3: (32, 100)}[dimension][thorough and len(pair.low) == 1])
         # The draws vouch that the grid has missed no mode, and that the support is not a surface.
-        is_random = ~((grid.error < error) & (jnp.abs(_total(grid.log_terms) - log_value) < 5 * error))
-        log_value = jnp.where(is_random, log_value, _total(jnp.where(is_random, 0.0, grid.log_terms)))
+        is_random = ~((grid.error < error) & (jnp.abs(grid.log_value - log_value) < 5 * error))
+        log_value = jnp.where(is_random, log_value, grid.log_value)
         error = jnp.where(is_random, error, grid.error)
 
     x = jnp.concatenate([found.x, draws[: -len(found.x) % _SUMMITS]])
@@ -195,7 +232,7 @@ def integrate(pair: Pair, *, thorough: bool) -> Integral:
         fixed.log_target(x).max(0),
         first_fault(
             (jnp.isnan(fixed.log_densities(draws)[0]), draws[..., 0]),
-            (log_value == -jnp.inf,),
+            (log_value <= _NOTHING,),
             (~(error < MOST_ERROR), error),
         ),
     )

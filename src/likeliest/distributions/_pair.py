@@ -10,6 +10,7 @@ from jax import Array
 
 from likeliest._runtime.seeds import as_key
 from likeliest._runtime.traced import Traced
+from likeliest.distributions._quantiles import rank, unrank
 
 _MOST_THOROUGH_BATCH = 16
 
@@ -39,7 +40,9 @@ class Pair:
         return surely_above(*self.log_densities(x))
 
     def propose(self, key: Array, count: int) -> Array:
-        return jax.vmap(self.draw)(jax.random.split(key, count))
+        x = jax.vmap(self.draw)(jax.random.split(key, count))
+        # A draw that is rounded onto a pole would have no ratio.
+        return x if self.is_discrete else jnp.clip(x, unrank(rank(self.low) + 1), unrank(rank(self.high) - 1))
 
     def pilot(self, count: int) -> Array:
         """Proposals that are the same in every call, so that the constant is a plain function of the parameters."""
@@ -106,5 +109,11 @@ class Chart(NamedTuple):
         )
 
     def within_floats(self, t: Array) -> Array:
-        """Stop 100 decades out in a tail, where squares still fit in a float, and 300 decades from a bound."""
-        return jnp.clip(t, jnp.where(self.low > -jnp.inf, -690, -230), jnp.where(self.high < jnp.inf, 690, 230))
+        """Stop 100 decades out in a tail, where squares still fit in a float, and before floats run out at a bound."""
+        length = self._by_kind(self.high - self.low, self.spread, self.spread, self.spread)
+
+        def limit(bound: Array) -> Array:
+            gap = jnp.maximum(2.0**-36 * jnp.abs(bound), 1e-290)
+            return jnp.where(jnp.isfinite(bound), jnp.clip(jnp.log(length) - jnp.log(gap), 12, 690), 230)
+
+        return jnp.clip(t, -limit(self.low), limit(self.high))

@@ -10,7 +10,7 @@ from likeliest.distributions._quantiles import Cdf, Reach, bisect, invert
 
 # Each half of (0, 1) is cut into octaves toward its end, and each octave into equal cells, so that the
 # leading bits of a level are the number of its cell. The last cell on each side takes what lies beyond.
-_OCTAVES, _CELL_BITS = 16, 5
+_OCTAVES, _CELL_BITS = 12, 5
 _SHIFT = 52 - _CELL_BITS
 _CELLS = _OCTAVES << _CELL_BITS
 _BELOW_HALF = (np.float64(0.5).view(np.int64) >> _SHIFT) - 1

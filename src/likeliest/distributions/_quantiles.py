@@ -85,7 +85,7 @@ def bisect(cdf: Cdf, u: Array, low: Array, high: Array) -> Array:
     def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
         below, above = ends
         middle = (below >> 1) + (above >> 1) + ((below | above) & 1)
-        reaches = _overflow_as_limit(cdf, unrank(middle)) >= u
+        reaches = overflow_as_limit(cdf, unrank(middle)) >= u
         return jnp.where(reaches, below, middle), jnp.where(reaches, middle, above)
 
     start = jnp.broadcast_to(rank(low) - 1, u.shape), jnp.broadcast_to(rank(high), u.shape)
@@ -95,7 +95,7 @@ def bisect(cdf: Cdf, u: Array, low: Array, high: Array) -> Array:
     return jnp.where((x == LEAST) & ((cdf.low < 0) | cdf.holds_low), 0.0, x)  # the infimum of x > 0
 
 
-def _overflow_as_limit(cdf: Cdf, x: Array) -> Array:
+def overflow_as_limit(cdf: Cdf, x: Array) -> Array:
     """The CDF, with the NaN that a formula such as exp(x) / (1 + exp(x)) gives far out read as 0 or 1."""
     value = cdf(x)
     return jnp.where(jnp.isnan(value), x > jnp.clip(0.0, cdf.low, cdf.high), value)
@@ -120,7 +120,7 @@ def survey(cdf: Cdf, *, thorough: bool) -> Reach:
     """Bracket the law, going outward from 0 so as to stop before the formula overflows, and look for faults."""
     cdf = lax.stop_gradient(cdf)
     marks, centre = jnp.clip(cdf.across(_LANDMARKS), cdf.low, cdf.high), len(_MAGNITUDES)
-    values = _overflow_as_limit(cdf, marks).clip(0, 1)
+    values = overflow_as_limit(cdf, marks).clip(0, 1)
     low = jnp.take_along_axis(marks[centre::-1], values[centre::-1].argmin(0)[None], 0)[0]
     high = jnp.take_along_axis(marks[centre:], values[centre:].argmax(0)[None], 0)[0]
     bottom, top = values[: centre + 1].min(0), values[centre:].max(0)

@@ -1,7 +1,7 @@
 """The bound on target over proposal, and the loop that accepts and rejects."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,10 +27,12 @@ FAULTS = (
     "log_bound is {2:.10g}, but log_density - proposal.log_prob is {1:.10g} at {0:.6g}, so the bound is false and "
     "the draws would be wrong. Raise log_bound, or leave it out to have one found.",
     "The ratio of the target to the proposal has no usable bound and seems unbounded: its log is {1:.3g} at {0:.6g}, "
-    "far out in the target's tail. The proposal's tails are too light; give one with heavier tails, such as a Cauchy.",
+    "far out in the target's tail. The proposal's tails are too light; give one with heavier tails, such as a Cauchy, "
+    "that is centred on the target.",
     "Almost nothing would be accepted: the acceptance rate is {2:.2g}, and the least allowed is "
     f"{LEAST_RATE:g}. The log ratio reaches {{1:.6g}} at {{0:.6g}}, and the log bound is {{3:.6g}}. "
-    "Give a tighter log_bound, or a proposal that is closer to the target and shares any pole of it.",
+    "Give a tighter log_bound, or a proposal that is closer to the target. Where the target has a pole, the "
+    "ratio is unbounded unless the proposal has one too.",
     _constant.FAULTS[2],
 )
 DRAWING_FAULTS = (
@@ -78,8 +80,8 @@ def _climb(pair: Pair, x: Array, draws: Array, steps: int) -> tuple[Array, Array
 
 
 @set_up
-def enclose(pair: Pair, integral: Integral, given: Array | None, *, thorough: bool) -> Envelope:
-    """Search for the highest ratio, and either make it the bound or hold the given bound against it."""
+def enclose(pair: Pair, integral: Integral, given: Array, *, thorough: bool) -> Envelope:
+    """Search for the highest ratio, and either make it the bound or hold the given one, if not NaN, against it."""
     thorough, dimension = pair.affords(thorough), pair.low.shape[1]
     draws = pair.pilot(512 if thorough else 32)
     centre = jnp.sort(draws, 0)[len(draws) // 2]
@@ -90,7 +92,7 @@ def enclose(pair: Pair, integral: Integral, given: Array | None, *, thorough: bo
     steps = min((100 if thorough else 16) * dimension, 5000)
     x, height = _climb(pair, jnp.concatenate([integral.summits, farther]), draws, steps)
 
-    log_bound = height + (1e-3 if dimension == 1 else 0.02) if given is None else given
+    log_bound = jnp.where(jnp.isnan(given), height + (1e-3 if dimension == 1 else 0.02), given)
     rate = jnp.exp(integral.log_value - log_bound).clip(max=1)
     is_hopeless = ~(rate >= LEAST_RATE)
     is_remote = pair.log_target(x[None])[0] < integral.log_peak - 30
@@ -114,7 +116,7 @@ class _Progress(NamedTuple):
 
 
 @staged
-def accept_and_reject(pair: Pair, envelope: Envelope, key: Array, *, count: int, is_given: bool) -> tuple[Array, Array]:
+def accept_and_reject(pair: Pair, envelope: Envelope, is_given: Any, key: Array, *, count: int) -> tuple[Array, Array]:
     """``count`` draws of each law, and the fault if there is one. Every proposal is held against the bound."""
     key, (laws, dimension) = fast_key(key), pair.low.shape
     size = min(2 * count + 2, max(_BLOCK // pair.low.size, 16))

@@ -35,7 +35,7 @@ def _log_gauss(x: Array) -> Array:
     return math.log(2 / math.sqrt(math.pi)) - x * x
 
 
-def _log_gamma(a: Array, x: Array) -> Array:
+def log_gamma_density(a: Array, x: Array) -> Array:
     return xlogy(a - 1, x) - x - lax.lgamma(a)
 
 
@@ -47,8 +47,8 @@ _LOG_DERIVATIVES: dict[str, tuple[int, Callable[..., Array]]] = {
     "tanh": (1, lambda x: math.log(4) + _log_logistic(2 * x)),
     "erf": (1, _log_gauss),
     "erfc": (-1, _log_gauss),
-    "igamma": (1, _log_gamma),
-    "igammac": (-1, _log_gamma),
+    "igamma": (1, log_gamma_density),
+    "igammac": (-1, log_gamma_density),
     "regularized_incomplete_beta": (1, lambda a, b, x: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)),
 }
 _STEPS = {"ceil", "floor", "round", "sign", "stop_gradient"}
@@ -56,29 +56,49 @@ _STEPS = {"ceil", "floor", "round", "sign", "stop_gradient"}
 
 def value_and_log_slope(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
     """An elementwise function's value, and the factor and log scale of its derivative."""
-    closed = jax.make_jaxpr(lambda x: function(x))(x)
-    ((value, slope),) = _run(closed, [(x, Slope(jnp.ones_like(x), jnp.zeros(())))])
+    value, slope = carry(function, x, Slope(jnp.ones_like(x), jnp.zeros(())), chain_rule)
     factor, scale = slope or (jnp.zeros_like(value), jnp.zeros(()))
     return value, factor, jnp.broadcast_to(scale, value.shape)
 
 
-def _run(closed: Any, arguments: Sequence[tuple[Any, Slope | None]]) -> list[tuple[Any, Slope | None]]:
-    jaxpr = closed.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*((c, None) for c in closed.consts), *arguments], strict=True))
+def carry(
+    function: Callable[[Array], Array], x: Array, extra: Any, step: Callable[..., list[Any]]
+) -> tuple[Array, Any]:
+    """Run a function with something extra beside each value that depends on ``x``, and None beside the others."""
 
-    def read(atom: Any) -> tuple[Any, Slope | None]:
-        return (atom.val, None) if isinstance(atom, core.Literal) else known[atom]
+    def run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
+        jaxpr, constants = closed.jaxpr, [(constant, None) for constant in closed.consts]
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
-    for equation in jaxpr.eqns:
-        inputs = [read(atom) for atom in equation.invars]
-        outputs = (
-            _run(equation.params["jaxpr"], inputs) if equation.primitive.name == "jit" else _step(equation, inputs)
-        )
-        known.update(zip(equation.outvars, outputs))
-    return [read(atom) for atom in jaxpr.outvars]
+        def read(atom: Any) -> Any:
+            return (atom.val, None) if isinstance(atom, core.Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            inputs = [read(atom) for atom in equation.invars]
+            is_call = equation.primitive.name == "jit"
+            outputs = run(_body(equation), inputs) if is_call else step(equation, inputs)
+            known.update(zip(equation.outvars, outputs))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    return run(jax.make_jaxpr(lambda x: function(x))(x), [(x, extra)])[0]
 
 
-def _step(equation: Any, inputs: list[tuple[Any, Slope | None]]) -> list[tuple[Any, Slope | None]]:
+def _body(call: Any) -> Any:
+    """What a call does. Newer JAX hides the normal CDF behind a derivative of its own, which underflows."""
+    closed = call.params["jaxpr"]
+    if call.params["name"] == "ndtr" and len(call.invars) == 1:
+        return jax.make_jaxpr(lambda x: lax.erfc(-math.sqrt(0.5) * x) / 2)(*closed.in_avals)
+    return closed
+
+
+def scaled(factor: Array, log_size: Array) -> Slope:
+    """``factor * exp(log_size)``."""
+    scale = lax.stop_gradient(jnp.nan_to_num(log_size, nan=_LEAST_SCALE).astype(float).max().clip(_LEAST_SCALE, 0))
+    return Slope((factor * jnp.exp(log_size - scale)).astype(log_size.dtype), scale)
+
+
+def chain_rule(equation: Any, inputs: list[tuple[Any, Slope | None]]) -> list[tuple[Any, Slope | None]]:
+    """One operation's outputs and their slopes."""
     name, values = equation.primitive.name, [value for value, _ in inputs]
     slopes = {i: slope for i, (_, slope) in enumerate(inputs) if slope}
     is_float = [jnp.issubdtype(variable.aval.dtype, jnp.floating) for variable in equation.outvars]
@@ -87,10 +107,9 @@ def _step(equation: Any, inputs: list[tuple[Any, Slope | None]]) -> list[tuple[A
 
     if name in _LOG_DERIVATIVES and list(slopes) == [len(values) - 1]:
         (sign, log_derivative), (slope,) = _LOG_DERIVATIVES[name], slopes.values()
-        size = log_derivative(*values) + slope.scale
-        scale = lax.stop_gradient(jnp.nan_to_num(size, nan=_LEAST_SCALE).max().clip(_LEAST_SCALE, 0))
-        factor = (sign * slope.factor * jnp.exp(size - scale)).astype(slope.factor.dtype)
-        return [(apply_equation(equation, values)[0], Slope(factor, scale))]
+        return [
+            (apply_equation(equation, values)[0], scaled(sign * slope.factor, log_derivative(*values) + slope.scale))
+        ]
 
     def counts(position: int) -> Array:
         """A term that is 0 or not selected must not set the scale of the others."""

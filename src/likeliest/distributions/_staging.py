@@ -1,4 +1,4 @@
-"""Work on a user's function that runs at once if its numbers are known, and joins the caller's trace if they are not."""
+"""Work on a user's function that runs at once if its numbers are known, and otherwise joins the caller's trace."""
 
 import copy
 import functools
@@ -128,17 +128,19 @@ def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Traced arguments may change at every step of a chain, so they get a lighter search.
     """
-    compiled = jax.jit(function, static_argnames="thorough")
+    light = jax.jit(functools.partial(function, thorough=False))
+    # It runs once, so optimising it would cost more than it saves.
+    full = jax.jit(functools.partial(function, thorough=True), compiler_options={"xla_backend_optimization_level": 0})
 
     @functools.lru_cache(maxsize=32)
     def remembered(content: _Content) -> Any:
         with take_current_trace():
-            return jax.device_get(compiled(*content.tree, thorough=True))
+            return jax.device_get(full(*content.tree))
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         if not is_known(args):
-            return compiled(*args, thorough=False)
+            return light(*args)
         parts = jax.tree.leaves(args, is_leaf=lambda part: isinstance(part, Traced))
         is_opaque = any(isinstance(part, Traced) and part.calls_python for part in parts)
         return (remembered.__wrapped__ if is_opaque else remembered)(_Content(args))
@@ -163,17 +165,16 @@ def fast_key(key: Array) -> Array:
 
 
 def first_fault(*checks: Sequence[Any]) -> Array:
-    """The number, from 1, of the first check that holds anywhere, and four figures from that place; or zeros.
+    """The number, from 1, of the first check that holds anywhere, or else 0, and four figures from that place.
 
     A check is a mask followed by the figures for its message.
     """
-    fault = jnp.zeros(5)
-    for number, check in reversed(list(enumerate(checks, 1))):
-        mask, *figures = (array.ravel() for array in jnp.broadcast_arrays(*check))
-        place = mask.argmax()
-        found = jnp.array([number, *(figure[place] for figure in figures), *[0] * (4 - len(figures))], float)
-        fault = jnp.where(mask[place], found, fault)
-    return lax.stop_gradient(fault)
+    rows = [
+        jnp.stack(jnp.broadcast_arrays(number * mask, *figures, *[0.0] * (4 - len(figures))), -1, dtype=float)
+        for number, (mask, *figures) in enumerate(checks, 1)
+    ]
+    table = lax.stop_gradient(jnp.concatenate([row.reshape(-1, 5) for row in rows]))
+    return table[(table[:, 0] > 0).argmax()]
 
 
 @functools.cache

@@ -1,0 +1,102 @@
+"""What follows from a CDF's jumps and slope: its masses, its density and the derivative of its quantiles."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from likeliest.distributions._difference import difference
+from likeliest.distributions._quantiles import SLACK, Cdf, rank, unrank
+from likeliest.distributions._slope import value_and_log_slope
+
+_LEAST_ATOM = 1e-11  # where there is also a density, a smaller jump is taken for the CDF's rounding
+_MOST_GATED = 32
+_LEAST_DIFFERENCE = 1e-3  # below this, subtracting two values of a CDF loses digits
+
+
+@jax.jit
+def log_prob(cdf: Cdf, x: Array, undefined: float) -> Array:
+    """The log mass or log density, and ``undefined`` where the CDF is NaN or falls."""
+    value = cdf.each(_log_mass, x) if cdf.is_discrete else cdf.each(_log_density_and_atom, x)[0]
+    value = jnp.where(jnp.isnan(value), undefined, value)
+    return jnp.where((x < cdf.low) | (x > cdf.high) | jnp.isinf(x), -jnp.inf, jnp.where(jnp.isnan(x), jnp.nan, value))
+
+
+def _log_of(value: Array, is_invalid: Array) -> Array:
+    return jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1.0)), jnp.where(is_invalid, jnp.nan, -jnp.inf))
+
+
+def _log_mass(cdf: Cdf, x: Array) -> Array:
+    fixed = lax.stop_gradient(cdf)
+    is_lost = (fixed(x) - fixed(x - 1) < _LEAST_DIFFERENCE) & (x > cdf.low)
+    plain = _differentiable_where(~is_lost, cdf)(x) - _differentiable_where(~is_lost & (x > cdf.low), cdf)(x - 1)
+    factor, scale = difference(_differentiable_where(is_lost, cdf).function, x)
+    factor, scale = jnp.where(is_lost, factor, plain), jnp.where(is_lost, scale, 0.0)
+    return jnp.where(x == jnp.floor(x), _log_of(factor, ~(factor * jnp.exp(scale) >= -SLACK)) + scale, -jnp.inf)
+
+
+def _log_density_and_atom(cdf: Cdf, x: Array) -> tuple[Array, Array]:
+    """Read the CDF at a point and two floats to each side, which shows a jump or a corner despite rounding."""
+    fixed, centre = lax.stop_gradient((cdf, x))
+    points = jnp.stack([unrank(rank(centre) - 2), centre, unrank(rank(centre) + 2)])
+    values, factors, scales = jax.vmap(lambda x: value_and_log_slope(fixed, x))(points)
+    before, middle, after = jnp.where(factors > 0, jnp.log(factors) + scales, -jnp.inf)
+    steepest, jump = jnp.maximum(before, after), values[2] - values[0]
+    rise = jnp.exp(jnp.maximum(steepest, middle) + jnp.log(points[2] - points[0]))
+    is_atom = jump > 4 * rise + jnp.where(steepest > -jnp.inf, _LEAST_ATOM, 0.0)
+    # At a corner, such as an end of the support, JAX gives either side's slope or their mean. Take the higher.
+    point = jnp.where(middle > steepest - 0.5, centre, jnp.where(before > after, points[0], points[2]))
+
+    value, factor, scale = value_and_log_slope(_differentiable_where(~is_atom, cdf), point + (x - centre))
+    is_invalid = ~((factor * jnp.exp(scale) >= -SLACK) | (value <= 0) | (value >= 1 - SLACK))
+    log_density = _log_of(jnp.where(is_atom, 1.0, factor), is_invalid) + scale
+    mass = _differentiable_where(is_atom & (values[2] < 1), cdf)(points[2])
+    mass -= _differentiable_where(is_atom & (values[0] > 0), cdf)(points[0])
+    return jnp.where(is_atom, jnp.log(jnp.where(is_atom, mass, 1.0)), log_density), is_atom
+
+
+def _differentiable_where(is_used: Array, cdf: Cdf) -> Cdf:
+    """Keep the NaN derivative of a branch that is not used, such as a power of a negative number, out of gradients."""
+
+    def gate(array: Array) -> Array:
+        is_small = not is_used.shape and jnp.size(array) <= _MOST_GATED  # it is copied for each point
+        return (
+            jnp.where(is_used, array, lax.stop_gradient(array)) if is_small or array.shape == is_used.shape else array
+        )
+
+    arrays = list(map(gate, cdf.function.arrays))
+    return dataclasses.replace(cdf, function=dataclasses.replace(cdf.function, arrays=arrays))
+
+
+@jax.custom_jvp
+def _moved(x: Array, cdf: Cdf, u: Array) -> Array:
+    return x
+
+
+def _moved_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """F(x) = u gives dx = (du - dF) / f. An atom stays where it is."""
+    x, cdf, u = primals
+    leaves, structure = jax.tree.flatten(cdf)
+    moving = {
+        i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if not isinstance(t, SymbolicZero) and t.dtype == float
+    }
+    at = jnp.where(jnp.isfinite(x), x, 0.0)
+
+    def level(moved: dict[int, Array]) -> Array:
+        return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(at)
+
+    change = jax.jvp(level, ({i: leaves[i] for i in moving},), (moving,))[1]
+    log_density, is_atom = cdf.each(_log_density_and_atom, at)
+    inverse = jnp.where(is_atom | (log_density == -jnp.inf) | (at != x), 0.0, jnp.exp(-log_density))
+    return _moved(x, cdf, u), ((0.0 if isinstance(tangents[2], SymbolicZero) else tangents[2]) - change) * inverse
+
+
+_moved.defjvp(_moved_jvp, symbolic_zeros=True)
+
+
+def with_derivative(cdf: Cdf, x: Array, u: Array) -> Array:
+    """The quantiles ``x``, made differentiable in their levels and in what the CDF closes over."""
+    return _moved(lax.stop_gradient(x), cdf, u)

@@ -1,0 +1,184 @@
+"""Each structure of CDF compiles once, so the tests vary the numbers of a few families."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.scipy import special
+from numpyro.distributions import constraints
+from scipy import stats
+
+import likeliest as lk
+from likeliest.distributions import InverseTransform
+from likeliest.distributions._difference import difference
+from likeliest.distributions._quantile_table import invert_many
+from likeliest.distributions._quantiles import survey
+
+KEY = jax.random.key(0)
+tabulated = jax.jit(invert_many)
+
+
+def blend(normal=0.0, logistic=0.0, cauchy=0.0, atom=0.0, uniform=0.0, loc=0.0, scale=1.0):
+    """A mixture with an atom at 1 and a uniform part on [2, 3], before it is scaled and shifted."""
+
+    def cdf(x):
+        z = (x - loc) / scale
+        smooth = normal * special.ndtr(z) + logistic * jax.nn.sigmoid(z) + cauchy * jnp.arctan2(1.0, -z) / jnp.pi
+        return smooth + atom * (z >= 1) + uniform * jnp.clip(z - 2, 0, 1)
+
+    return InverseTransform(cdf)
+
+
+def counts(rate):
+    return InverseTransform(lambda k: special.gammaincc(k + 1, rate), constraints.nonnegative_integer)
+
+
+def test_exercise_3_the_generalized_inverse_of_a_uniform_has_the_cdf():
+    draws = np.asarray(blend(normal=0.4, atom=0.25, uniform=0.35).sample(KEY, (4000,)))
+    x = np.append(np.linspace(-3, 3.5, 131), [np.nextafter(1, 0), 1])
+    truth = 0.4 * stats.norm.cdf(x) + 0.25 * (x >= 1) + 0.35 * stats.uniform(2).cdf(x)
+    assert np.abs((draws[:, None] <= x).mean(0) - truth).max() < stats.kstwo(4000).isf(0.01)
+    assert stats.binomtest(int((draws == 1).sum()), 4000, 0.25).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"), [("normal", stats.norm), ("logistic", stats.logistic), ("cauchy", stats.cauchy)]
+)
+@pytest.mark.parametrize(("loc", "scale"), [(0.0, 1.0), (0.0, 1e-200), (1e12, 1.0), (-3.0, 1e50)])
+def test_quantiles_and_densities_match_scipy_at_any_scale(name, reference, loc, scale):
+    law, u = blend(**{name: 1.0}, loc=loc, scale=scale), np.array([1e-100, 1e-9, 0.01, 0.3, 0.75, 0.99])
+    x = reference.ppf(u, loc, scale)
+    np.testing.assert_allclose(law.icdf(u), x, rtol=2e-14 if loc < 1e12 or name == "cauchy" else 3e-16)
+    np.testing.assert_allclose(law.log_prob(x), reference.logpdf(x, loc, scale), rtol=1e-12)
+
+
+def test_jumps_flat_stretches_and_ends():
+    law = blend(atom=0.5, uniform=0.5)
+    np.testing.assert_array_equal(law.icdf(np.array([0, 1e-300, 0.25, 0.5, 0.75, 1])), [-np.inf, 1, 1, 1, 2.5, 3])
+    x = np.array([0, 1, 1.5, 2, 3, np.inf])
+    np.testing.assert_allclose(np.exp(law.log_prob(x)), [0, 0.5, 0, 0.5, 0.5, 0])
+    np.testing.assert_array_equal(law.cdf(x), [0, 0.5, 0.5, 0.5, 1, 1])
+
+
+@given(st.floats(0.05, 0.9), st.floats(-1e6, 1e6), st.floats(-3, 9), st.floats(1e-12, 1 - 1e-9))
+def test_the_quantile_is_the_least_point_that_reaches_the_level(atom, loc, decades, u):
+    law = blend(logistic=1 - atom, atom=atom, loc=loc, scale=10.0**decades)
+    x = float(law.icdf(np.full(6, u))[0])
+    before, at = law.cdf(np.resize([np.nextafter(x, -np.inf), x], 6))[:2]
+    assert before < u * (1 + 1e-15) and at >= u * (1 - 1e-15)
+
+
+def test_the_density_outlasts_the_rounding_and_underflow_of_the_cdf():
+    x = np.array([-1000.0, -50, 9, 40, 50, 1000])
+    np.testing.assert_allclose(blend(normal=1.0).log_prob(x), stats.norm.logpdf(x), rtol=1e-13)
+    np.testing.assert_allclose(blend(logistic=1.0).log_prob(x), stats.logistic.logpdf(x), rtol=1e-13)
+
+
+def test_a_discrete_law():
+    law, u, k = counts(3.0), np.array([1e-9, 0.05, 0.5, 0.999999]), np.array([-1, 0, 2.5, 7, 30, 500])
+    np.testing.assert_array_equal(law.icdf(u), stats.poisson(3).ppf(u))
+    np.testing.assert_allclose(law.log_prob(k), stats.poisson(3).logpmf(k), rtol=1e-12)
+
+
+def test_masses_that_subtraction_would_lose():
+    cases = [
+        (lambda k: 1 - 0.6 ** (k + 1), stats.geom(0.4, loc=-1)),
+        (lambda k: special.betainc(2.5, k + 1, 0.6), stats.nbinom(2.5, 0.6)),
+        (lambda k: special.betainc(500 - k, k + 1, 0.9), stats.binom(500, 0.1)),
+        (lambda k: -jnp.expm1(-3 * (k + 1)), stats.planck(3)),
+    ]
+    found = jax.jit(lambda k: [difference(cdf, k) for cdf, _ in cases])(400.0)
+    for (factor, scale), (_, law) in zip(found, cases):
+        truth = np.log(-np.expm1(-3)) - 1200 if law.dist.name == "planck" else law.logpmf(400)
+        assert np.log(factor) + scale == pytest.approx(truth, rel=1e-12)
+
+
+@pytest.mark.parametrize("settings", [{"normal": 1.0}, {"cauchy": 0.5, "atom": 0.2, "uniform": 0.3}, {"atom": 1.0}])
+@pytest.mark.parametrize("loc", [0.0, 1e12])
+def test_the_table_for_many_draws_agrees_with_bisection(settings, loc):
+    """The extreme levels are the extreme uniforms, from which no draw may be infinite."""
+    u = np.append(np.random.default_rng(0).random(3996), [2.0**-53, 1e-7, 0.5, 1 - 2.0**-53])
+    law = blend(**settings, loc=loc)
+    cdf = law._read()
+    x, exact = np.asarray(tabulated(cdf, survey(cdf), u)), np.asarray(law.icdf(u))
+    is_same_level = np.abs(law.cdf(x) - u) < 2e-15
+    assert np.isfinite(x).all() and (is_same_level | (np.abs(x - exact) <= 6 * np.spacing(np.abs(exact)))).all()
+
+
+def test_gradients_follow_the_parameters_of_an_atom_and_a_density():
+    x, parameters = np.array([0, 0, 0.5, 2]), jnp.array([0.3, 1.5, 2])
+
+    def ours(p):
+        law = InverseTransform(lambda x: jnp.where(x < 0, 0, 1 - (1 - p[0]) * jnp.exp(-((x / p[2]) ** p[1]))))
+        return law.log_prob(x).sum()
+
+    def reference(p):
+        return 2 * jnp.log(p[0] * (1 - p[0])) + dist.Weibull(p[2], p[1]).log_prob(x[2:]).sum()
+
+    found, truth = jax.jit(lambda p: [jax.value_and_grad(f)(p) for f in (ours, reference)])(parameters)
+    np.testing.assert_allclose(np.append(*found), np.append(*truth), rtol=1e-12)
+
+
+def test_traced_batches_are_drawn_from_differentiated_and_checked():
+    @jax.jit
+    def draws_and_slopes(scale):
+        def draw(scale):
+            return InverseTransform(lambda x: jax.nn.sigmoid(x / scale)).sample(jax.random.PRNGKey(0), (1000,))
+
+        return jax.jvp(draw, (scale,), (jnp.ones(2),))
+
+    scale = np.array([1.0, 5.0])
+    draws, slopes = draws_and_slopes(scale)
+    assert stats.kstest((draws / scale).ravel(), "logistic").pvalue > 0.01
+    np.testing.assert_allclose(slopes, draws / scale, rtol=1e-9)
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="The cdf decreases"):
+        jax.block_until_ready(draws_and_slopes(-scale))
+
+
+def test_a_changed_global_is_seen_even_through_jit():
+    settings = {"shift": 0.0}
+    law, median = InverseTransform(lambda x: jax.nn.sigmoid(x - settings["shift"])), jax.jit(lambda law: law.cdf(0.0))
+    assert median(law) == law.cdf(0.0) == 0.5
+    settings["shift"] = 2.0
+    assert median(law) == law.cdf(0.0) == pytest.approx(stats.logistic.cdf(-2))
+
+
+def test_as_a_hypothesis_in_the_risk():
+    candidates = [dist.Normal(0, 1), dist.Normal(0.3, 1.5)]
+    truth = lk.risk(dist.Normal(0, 1), candidates, 20).value
+    law = InverseTransform(special.ndtr)
+    assert lk.risk(law, [law, candidates[1]], 20).value == pytest.approx(truth, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"normal": 1.0, "scale": -1.0}, "decreases"),
+        ({"normal": 1.01, "atom": -0.05, "uniform": 0.04}, "decreases"),
+        ({"normal": 1.2}, r"outside \[0, 1\]"),
+        ({"normal": 0.9}, "does not reach 1: it is 0.9"),
+        ({"normal": np.nan}, "is NaN"),
+        ({"normal": 1.0, "scale": np.inf}, "does not reach 0: it is 0.5"),
+    ],
+)
+def test_a_function_that_is_no_cdf_is_refused(settings, message):
+    law = blend(**settings)
+    for use in (lambda: law.sample(KEY), lambda: law.icdf(0.5), lambda: law.log_prob(0.0)):
+        with pytest.raises(ValueError, match=message):
+            use()
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError, match="cdf must be a function"):
+        InverseTransform(dist.Normal())
+    with pytest.raises(TypeError, match="Write it with jax.numpy"):
+        InverseTransform(stats.norm.cdf)
+    with pytest.raises(TypeError, match="support must be a NumPyro constraint"):
+        InverseTransform(special.ndtr, (0, 1))
+    with pytest.raises(ValueError, match="support must be of single numbers"):
+        InverseTransform(special.ndtr, constraints.simplex)
+    with pytest.raises(ValueError, match="q must lie between 0 and 1"):
+        blend(normal=1.0).icdf(1.5)
