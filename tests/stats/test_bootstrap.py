@@ -94,7 +94,7 @@ def test_bca_counts_ties_as_half():
         tuple(bootstrap_interval(flags)) == tuple(plain) == pytest.approx(stats.binom.ppf([0.025, 0.975], N, 0.5) / N)
     )
     assert tuple(bootstrap_interval(0.3 + 0.1 * flags)) == pytest.approx(0.3 + 0.1 * np.array([*plain]))
-    assert tuple(bootstrap_interval(np.arange(N) % 3, jnp.median)) in [(0.5, 1.5), (0, 2)]
+    assert tuple(bootstrap_interval(np.arange(N) % 3, jnp.median)) == (0.5, 1.5)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -189,3 +189,12 @@ def test_a_changed_global_is_seen_without_compiling_again(compilations):
 def test_refusals(options, kind, message):
     with pytest.raises(kind, match=message):
         bootstrap_interval(**{"x": SKEWED} | options)
+
+
+@pytest.mark.parametrize("statistic", [jnp.mean, jnp.median, jnp.std, jnp.var])
+def test_common_statistics_of_a_small_sample_compile_nothing_and_change_nothing(statistic, compilations):
+    with compilations() as seen:
+        direct = bootstrap_interval(SKEWED[:-2], statistic, block_size=3)
+    compiled = bootstrap_interval(SKEWED[:-2], lambda x: statistic(x), method="basic", block_size=3)
+    np.testing.assert_allclose(direct.replicates, compiled.replicates, rtol=1e-13)
+    assert not seen

@@ -5,6 +5,7 @@ several times as long to run, and to compile.
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +22,13 @@ def _mix(z: Array) -> Array:
     return z ^ (z >> 31)
 
 
+def numbers_at(state: Any, positions: Any) -> Any:
+    """The numbers at these positions in a state's stream. Both are uint64 arrays, of NumPy or of JAX."""
+    return _mix(_mix(state) + (positions + 1) * _INCREMENT)
+
+
 def _stream(state: Array, shape: tuple[int, ...]) -> Array:
-    return _mix(_mix(state) + (lax.iota(np.uint64, math.prod(shape)).reshape(shape) + 1) * _INCREMENT)
+    return numbers_at(state, lax.iota(np.uint64, math.prod(shape)).reshape(shape))
 
 
 def _state(key: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from likeliest._laws.samples import is_table
 from likeliest._runtime.checks import check_choice, check_count, check_probability
 from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, key_bits, read_seed
+from likeliest._runtime.seeds import Seed, read_seed
 from likeliest.stats import _ends
 from likeliest.stats._data import read_data
 from likeliest.stats._resampling import Resampler, jackknife, jackknife_groups
@@ -167,7 +167,7 @@ def bootstrap_interval(
     tail = (1 - level) / 2 if alternative == "two-sided" else 1 - level
     low = _ends.End(-math.inf, 0.0) if alternative == "less" else end(tail)
     high = _ends.End(math.inf, 0.0) if alternative == "greater" else end(1 - tail)
-    spread = float((replicates - estimate).std(ddof=1)) if np.isfinite(replicates).all() else math.inf
+    spread = _ends.spread(replicates)
     return BootstrapInterval(
         low.value, high.value, low.error, high.error, estimate, spread, replicates, level, alternative, method
     )
@@ -187,7 +187,7 @@ def _read_resampler(x: Any, block_size: int, num_resamples: int, seed: Seed) -> 
         raise ValueError("x has one observation, which says nothing about its own error. Pass at least two.")
     if 2 * block_size > len(data):
         raise ValueError(f"block_size must be at most half of the {len(data):,} rows of x, not {block_size:,}.")
-    return Resampler(data, block_size, count, key_bits(np.random.default_rng(read_seed(seed))))
+    return Resampler(data, block_size, count, np.random.SeedSequence(read_seed(seed)).generate_state(2, np.uint64))
 
 
 def _read_function(shape: tuple[int, ...], columns: list[Any], function: Any, n: int, name: str) -> Statistic:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
 _NORMAL_GRID = ndtri((np.arange(64) + 0.5) / 64)
-_NORMAL_GRID /= _NORMAL_GRID.std()
+_NORMAL_GRID /= _NORMAL_GRID.std(ddof=1)
 
 
 class End(NamedTuple):
@@ -23,6 +23,14 @@ def resolution(estimate: float, values: np.ndarray) -> float:
     """How far apart rounding can put two equal values of the statistic, in whatever units and however far from 0."""
     typical_gap = np.sort(np.abs(values - estimate))[len(values) // 2]
     return float(4 * np.spacing(abs(estimate)) + 1e-10 * np.nan_to_num(typical_gap, posinf=0))
+
+
+def spread(values: np.ndarray) -> float:
+    """The standard deviation: exactly 0 for equal values, and safe from overflow."""
+    if not np.isfinite(values).all():
+        return np.inf
+    unit = np.ptp(values) or 1.0
+    return float(unit * ((values - values[0]) / unit).std(ddof=1))
 
 
 def percentile(replicates: np.ndarray, chance: float) -> End:
@@ -71,7 +79,7 @@ def studentized(estimate: float, replicates: np.ndarray, scale: float, scales: n
 def nested(estimate: float, replicates: np.ndarray, scales: np.ndarray, num_inner: int, chance: float) -> End:
     """The bootstrap-t interval, when each standard error is itself from a bootstrap."""
     gaps = replicates - estimate
-    scale = float(gaps.std())
+    scale = spread(gaps)
     if not scale:
         return End(estimate, 0.0)
     # The noise of few inner resamples widens the pivots as it widens Student's t, so they are read further in.
@@ -108,9 +116,7 @@ def _quantile(
     nearby = _interpolate(ordered, chance + influence.std() / np.sqrt(count) * _NORMAL_GRID)
     if not np.isfinite(nearby).all():
         return End(value, 0.0 if (nearby == value).all() else np.inf)
-    unit = np.ptp(nearby) or 1.0
-    slope = ((nearby - nearby[0]) / unit).std() / influence.std()
-    return End(value, float(unit * (slope * influence + value * moves_scale / (unit * np.sqrt(count))).std()))
+    return End(value, spread(spread(nearby) / influence.std() * influence + value * moves_scale / np.sqrt(count)))
 
 
 def _interpolate(ordered: np.ndarray, chances: np.ndarray) -> np.ndarray:

@@ -1,14 +1,13 @@
 """Bootstrap and jackknife samples. Both work in blocks of consecutive rows; independent rows are blocks of one."""
 
-import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from likeliest._runtime.seeds import as_key
+from likeliest._runtime.splitmix import numbers_at
 from likeliest.stats._statistic import Statistic
 
 _MOST_GROUPS = 1024
@@ -19,40 +18,35 @@ _MOST_GROUPS = 1024
 class _Batch:
     """Consecutive resamples from number ``first`` on. Number -1 is the sample itself.
 
-    A resample depends only on the key and its number, so it can be made again, and resampled in turn.
+    A resample depends only on the state and its number, so it can be made again, and resampled in turn.
     """
 
-    data: jax.Array
-    bits: np.ndarray | jax.Array
+    data: Any
+    """A NumPy array, or a JAX array in compiled code. The resamples are the same."""
+    states: Any
+    """The generator's state for the resamples, and for theirs."""
     first: int
     size: int = field(metadata={"static": True})
     block_size: int = field(metadata={"static": True})
     num_inner: int = field(metadata={"static": True})
     """If not 0, the batch holds this many resamples of each resample instead."""
 
-    def __call__(self) -> jax.Array:
-        return jax.vmap(self._resample)(self.first + jnp.arange(self.size))
-
-    def _resample(self, number: jax.Array) -> jax.Array:
-        n, key = len(self.data), as_key(jnp.asarray(self.bits))
-        blocks = -(-n // self.block_size)
-        starts = _below(n, jax.random.fold_in(key, number // self.num_inner if self.num_inner else number), blocks)
+    def __call__(self) -> Any:
+        xp, n = self.data.__array_namespace__(), len(self.data)
+        numbers, blocks = self.first + xp.arange(self.size)[:, None], xp.arange(-(-n // self.block_size))
         if self.num_inner:  # whole blocks as they were laid: one that spanned a joint would have lost its dependence
-            starts = _take(starts, _below(blocks, jax.random.fold_in(jax.random.split(key)[0], number), blocks))
-        rows = starts
+            numbers, blocks = numbers // self.num_inner, _below(len(blocks), self.states[1:], numbers, blocks)
+        rows = _below(n, self.states[:1], numbers, blocks)
         if self.block_size > 1:
-            rows = (starts[:, None] + jnp.arange(self.block_size, dtype=np.uint32)).ravel()[:n]
-            rows = jnp.where(rows < n, rows, rows - n)
-        return _take(self.data, jnp.where(number < 0, jnp.arange(n, dtype=np.uint32), rows))
+            rows = (rows[:, :, None] + xp.arange(self.block_size)).reshape(self.size, -1)[:, :n]
+            rows = xp.where(rows < n, rows, rows - n)
+        return xp.take(self.data, xp.where(numbers < 0, xp.arange(n), rows), axis=0, mode="clip")
 
 
-def _below(bound: int, key: jax.Array, count: int) -> jax.Array:
-    """Uniform integers by one multiplication, where ``randint`` takes two draws and three divisions."""
-    return ((jax.random.bits(key, (count,), np.uint32).astype(np.uint64) * bound) >> 32).astype(np.uint32)
-
-
-def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
-    return array.at[rows].get(mode="promise_in_bounds")
+def _below(bound: int, state: Any, numbers: Any, positions: Any) -> Any:
+    """Uniform integers, at these positions of the streams with these numbers, by one multiplication each."""
+    bits = numbers_at(numbers_at(state, numbers.view(np.uint64)), positions.view(np.uint64))
+    return ((bits >> 32) * bound >> 32).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,7 @@ class Resampler:
     data: np.ndarray
     block_size: int
     count: int
-    bits: np.ndarray
+    states: np.ndarray
 
     def evaluate(self, statistic: Statistic) -> tuple[float, np.ndarray]:
         """The statistic of the sample and of each resample, by one compiled code so that ties are exact."""
@@ -80,9 +74,8 @@ class Resampler:
         return np.concatenate(errors)
 
     def _values(self, statistic: Statistic, first: int, count: int, num_inner: int) -> np.ndarray:
-        data, size = jax.device_put(self.data), statistic.batch_size
-        starts = itertools.count(first, size)
-        return statistic((_Batch(data, self.bits, at, size, self.block_size, num_inner) for at in starts), count)
+        data, size = jax.device_put(self.data) if statistic.is_compiled else self.data, statistic.batch_size
+        return statistic(lambda at: _Batch(data, self.states, first + at, size, self.block_size, num_inner), count)
 
 
 def jackknife_groups(n: int, block_size: int) -> np.ndarray:
@@ -96,17 +89,20 @@ def jackknife_groups(n: int, block_size: int) -> np.ndarray:
     return (groups[:, :, None] * block_size + np.arange(block_size)).reshape(len(groups), -1)
 
 
+def _given(samples: Any) -> Any:
+    return samples
+
+
 def jackknife(statistic: Statistic, data: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The statistic without each group of rows."""
 
     def batch(first: int) -> Partial:
-        samples = np.zeros((statistic.batch_size, len(data) - groups.shape[1], *data.shape[1:]))
+        samples = np.ones((statistic.batch_size, len(data) - groups.shape[1], *data.shape[1:]))
         chosen = groups[first : first + len(samples)]
         kept = np.ones((len(chosen), len(data)), bool)
         np.put_along_axis(kept, chosen, False, axis=1)
         for sample, rows in zip(samples, kept):
             sample[:] = data[rows]
-        samples[len(chosen) :] = samples[0]
-        return Partial(jnp.asarray, samples)
+        return Partial(_given, samples)
 
-    return statistic(map(batch, itertools.count(0, statistic.batch_size)), len(groups))
+    return statistic(batch, len(groups))

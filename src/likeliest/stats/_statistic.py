@@ -5,6 +5,7 @@ sort, hands its operand to NumPy, and goes on from the result. That serves whate
 quantiles, trimmed means, and any function of them.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,33 +16,72 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from likeliest._runtime.kernel import kernel
+from likeliest._runtime.kernel import kernel, materialise
 from likeliest._runtime.traced import Traced, apply_equation, trace
 
 _NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**18, 1024
 _MOST_STOPS = 8  # each one is compiled apart
+
+Batch = Callable[[], Any]
+"""A pytree that makes some samples, on the first axis of an array."""
+
+
+def _median(samples: np.ndarray, axis: int) -> np.ndarray:
+    count = samples.shape[axis]
+    return np.sort(samples, axis).take([(count - 1) // 2, count // 2], axis).mean(axis)
+
+
+# On a small sample these finish in NumPy long before XLA has compiled them, as it must for each size of sample.
+_IN_NUMPY = ((jnp.mean, np.mean), (jnp.median, _median), (jnp.std, np.std), (jnp.var, np.var))
+_SMALL_SAMPLE, _NUMBERS_IN_CACHE = 300, 2**13
 
 
 @dataclass(frozen=True)
 class Statistic:
     """A function from rows of one shape to a number, and how many samples it is given at once."""
 
-    function: Traced
+    function: Any
+    """A ``Traced`` function of one sample, or a NumPy reduction."""
     batch_size: int
 
-    def __call__(self, batches: Iterator[Callable[[], jax.Array]], count: int) -> np.ndarray:
-        """The value on the first ``count`` samples. Each batch is a pytree that makes ``batch_size`` of them."""
-        values = np.empty(count + self.batch_size)
-        for start, batch in zip(range(0, count, self.batch_size), batches):
-            ordered: list[np.ndarray] = []
-            while (step := _advance(self.function, batch, ordered))[0] is not None:
-                ordered.append(np.sort(np.asarray(step[0])))
-            values[start : start + self.batch_size] = step[1]
-        return values[:count]
+    @property
+    def is_compiled(self) -> bool:
+        return isinstance(self.function, Traced)
+
+    def __call__(self, batch_from: Callable[[int], Batch], count: int) -> np.ndarray:
+        """The value on samples 0 to ``count - 1``, given the batch that starts at each number."""
+        batches = map(batch_from, range(0, count, self.batch_size))
+        if self.is_compiled:
+            return np.concatenate(list(_compiled_values(self.function, batches)))[:count]
+        with np.errstate(all="ignore"):
+            return np.concatenate([self.function(batch().reshape(self.batch_size, -1), 1) for batch in batches])[:count]
+
+
+def _compiled_values(function: Traced, batches: Iterator[Batch]) -> Iterator[np.ndarray]:
+    buffers: list[np.ndarray] = []  # one for each sort, kept from batch to batch
+    for batch in batches:
+        for done in itertools.count():
+            unsorted, values = _advance(function, batch, buffers[:done], True)
+            if unsorted is None:
+                break
+            if done == len(buffers):
+                buffers.append(_aligned_like(unsorted))
+            buffers[done][...] = np.asarray(unsorted)
+            buffers[done].sort()
+        yield np.array(values)
+
+
+def _aligned_like(array: jax.Array) -> np.ndarray:
+    """JAX reads an array in place if it starts on a cache line, and otherwise copies it."""
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
 
 
 def read_statistic(function: Callable[..., Any], shape: tuple[int, ...], name: str) -> Statistic:
-    """Trace ``function`` for samples of this shape. ``name`` is what errors call it."""
+    """Prepare ``function`` for samples of this shape. ``name`` is what errors call it."""
+    for original, reduction in _IN_NUMPY:
+        if function is original and math.prod(shape) <= _SMALL_SAMPLE:
+            return Statistic(reduction, _NUMBERS_IN_CACHE // math.prod(shape))
     outputs = []
 
     def scalar(rows: jax.Array) -> jax.Array:
@@ -72,7 +112,7 @@ def _largest_array(equations: Sequence[Any]) -> int:
 
 
 @kernel
-def _advance(function: Traced, batch: Callable[[], jax.Array], ordered: list[jax.Array]) -> tuple[Any, Any]:
+def _advance(function: Traced, batch: Batch, ordered: list[jax.Array], always: jax.Array) -> tuple[Any, Any]:
     """Given the results of the first few sorts: the operand of the next one, or else the statistic's values."""
     known, waiting = iter(ordered), []
 
@@ -82,7 +122,7 @@ def _advance(function: Traced, batch: Callable[[], jax.Array], ordered: list[jax
             waiting.append(operand)
         return jnp.sort(operand) if result is None else result
 
-    samples = batch()
+    samples = materialise(lambda: batch(), always)
     (values,) = _run_with(sort, jax.make_jaxpr(jax.vmap(lambda rows: function(rows)))(samples), [samples])
     return (waiting[0], None) if waiting else (None, values)
 
