@@ -46,6 +46,40 @@ def test_text_json_and_plot(run, tmp_path):
     assert (answer["best"], answer["confidence_set"]) == ("NA", ["01", "NA"])
 
 
+def test_closest(run, tmp_path):
+    status, output, _ = run(CLEAN, *ASSIGN, "--criterion", "ks", "--json", "--plot", "ecdf.svg", command="closest")
+    assert (status, scores_in(output)["01"]) == (0, pytest.approx(-stats.kstest([1.5, -0.25], "norm").statistic))
+    assert "cumulative probability" in (tmp_path / "ecdf.svg").read_text()
+
+
+def test_risk_and_sample_size(run, capsys, tmp_path):
+    laws = ["--hypothesis", "Normal(0, 1)", "--candidate", "Normal(loc=0, scale=1)", "--candidate", "wide=Normal(0, 2)"]
+    assert main(["risk", *laws, "-n", "5", "--json", "--plot", "risk.png"]) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert answer["value"] == pytest.approx(stats.f(5, 5).sf(4), rel=0.02)
+    assert list(answer["expected_scores"]) == ["Normal(loc=0, scale=1)", "wide"]
+    assert (tmp_path / "risk.png").exists()
+    assert main(["sample-size", *laws, "--risk", "0.01", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["n"] == next(n for n in range(1, 99) if stats.f(n, n).sf(4) < 0.01)
+    # From pilots of one row each: 01 wins only with -0.25 against 0.5 or 1.
+    assert json.loads(run(CLEAN, *ASSIGN, "-n", "1", "--json", command="risk")[1])["value"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--candidate", "Normal(1, 1)"], "At least two candidates"),
+        (["--candidates", "Normal(1, 1)", "Normal(1, 1)"], "Two candidates are labelled"),
+        (["data.csv"], "--value"),
+        (["--plot", "risk.doc"], "must end in"),
+    ],
+)
+def test_risk_refusals(run, capsys, arguments, message):
+    assert main(["risk", "-n", "5", "--hypothesis", "Normal(0, 1)", *arguments]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
 def test_json_has_null_for_an_impossible_score(run):
     assert scores_in(run(CLEAN, *ASSIGN[:-1], "Exponential(1)", "--json")[1])["01"] is None
 

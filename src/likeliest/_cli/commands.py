@@ -3,24 +3,46 @@
 import json
 import math
 import os
+import re
 import runpy
+import warnings
 from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 
-from likeliest._assignment.assign import assign
+import likeliest as lk
 from likeliest._cli.expression import parse_distribution
 from likeliest._cli.tables import Format, read_groups
-from likeliest._hypothesis.hypothesis import Hypothesis
 from likeliest._runtime.checks import check_probability
+
+_PLOT_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+
+Answer = tuple[str, dict[str, Any], Callable[[], Any]]
+"""As text, as the fields of a JSON object, and as a function that draws it."""
 
 
 def run(options: Namespace) -> None:
     """Carry out the command that ``options`` names."""
     _keep_compiled_code()
-    {"assign": _assign}[options.command](options)
+    if options.plot:
+        _check_plot_path(Path(options.plot))
+    command = {"assign": _choose, "closest": _choose, "risk": _risk, "sample-size": _sample_size}[options.command]
+    text, fields, plot = command(options)
+    print(json.dumps(_strict(fields), indent=2) if options.json else text)
+    if options.plot:
+        plot().figure.savefig(options.plot, dpi=150)
+
+
+def _check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in _PLOT_ENDINGS:
+        raise ValueError(f"--plot {path} must end in one of {', '.join(_PLOT_ENDINGS)}.")
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot {path} is in a folder that does not exist. Make the folder first.")
 
 
 def _keep_compiled_code() -> None:
@@ -44,36 +66,74 @@ def _read_law(text: str) -> Any:
     return defined[name]
 
 
-def _assign(options: Namespace) -> None:
-    level = check_probability("--level", options.level)
-    hypothesis = _read_law(options.hypothesis)
-    form = Format(options.encoding, options.decimal, options.nan_policy == "omit")
-    samples = read_groups(options.files, options.by, options.value, form)
+def _read_inputs(options: Namespace) -> tuple[dict[str, Any], Any]:
+    """The samples in the files, and the hypothesis, fitted if there is a reference."""
+    hypothesis, form = (
+        _read_law(options.hypothesis),
+        Format(options.encoding, options.decimal, options.nan_policy == "omit"),
+    )
+    if (options.files or options.reference) and not options.value:
+        raise ValueError("Name the column of observations with --value.")
+    samples = read_groups(options.files, options.by, options.value, form) if options.files else {}
     if options.reference_group is not None and options.reference_group not in samples:
-        raise ValueError(
-            f"No sample is labelled {options.reference_group!r}; the labels are {', '.join(list(samples)[:30])}."
-        )
+        labels = ", ".join(list(samples)[:30]) or "none"
+        raise ValueError(f"No sample is labelled {options.reference_group!r}; the labels are {labels}.")
     if options.reference or options.reference_group is not None:
         source = read_groups([options.reference], None, options.value, form) if options.reference else samples
         reference = source.pop(options.reference or options.reference_group)
-        hypothesis = Hypothesis(hypothesis).fit(reference, options.seed, nan_policy=options.nan_policy)
-    result = assign(samples, hypothesis, options.criterion, nan_policy=options.nan_policy, seed=options.seed)
-    if options.json:
-        rows = result.summary(level).rename_axis("label").reset_index().to_dict("records")
-        _print_json(best=result.best, risk=result.risk, confidence_set=result.confidence_set(level), samples=rows)
-    else:
-        print(result.report(level))
-    if options.plot:
-        result.plot(level=level).figure.savefig(options.plot, dpi=150)  # type: ignore[union-attr]
+        hypothesis = lk.Hypothesis(hypothesis).fit(reference, options.seed, nan_policy=options.nan_policy)
+    return samples, hypothesis
 
 
-def _print_json(**fields: Any) -> None:
-    def strict(value: Any) -> Any:
-        """JSON has no infinity or NaN."""
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
+def _read_problem(options: Namespace) -> tuple[Any, dict[str, Any]]:
+    """The hypothesis and the candidates: pilot samples first, then laws, each labelled as it was typed."""
+    pilots, hypothesis = _read_inputs(options)
+    candidates = {label: rows.dropna() for label, rows in pilots.items()}
+    for label, rows in pilots.items():
+        if omitted := len(rows) - len(candidates[label]):
+            warnings.warn(f"{omitted} rows of {label!r} have a missing value, and are left out.", stacklevel=1)
+    for text in options.candidate:
+        named = re.fullmatch(r"([^=(]+)=(.+)", text, re.DOTALL)
+        label, law = (named[1].strip(), named[2]) if named else (text, text)
+        if label in candidates:
+            raise ValueError(f"Two candidates are labelled {label!r}. Name each, as in --candidate 'a=Normal(0, 1)'.")
+        candidates[label] = _read_law(law.strip())
+    if len(candidates) < 2:
+        raise ValueError("At least two candidates are needed. Give each with --candidate, or a file of pilot samples.")
+    return hypothesis, candidates
 
-    print(json.dumps(strict(fields), indent=2))
+
+def _choose(options: Namespace) -> Answer:
+    level, rule = check_probability("--level", options.level), getattr(lk, options.command)
+    result = rule(*_read_inputs(options), options.criterion, nan_policy=options.nan_policy, seed=options.seed)
+    rows = result.summary(level).rename_axis("label").reset_index().to_dict("records")
+    fields = {"best": result.best, "risk": result.risk, "confidence_set": result.confidence_set(level), "samples": rows}
+    plot = result.plot if options.command == "assign" else result.plot_ecdf
+    return result.report(level), fields, lambda: plot(level=level)
+
+
+def _risk(options: Namespace) -> Answer:
+    problem, sizes = _read_problem(options), options.n[0] if len(options.n) == 1 else options.n
+    result = lk.risk(*problem, sizes, options.method, options.rtol, options.indifference, options.seed)
+    fields = vars(result) | {"expected_scores": result.expected_scores.to_dict()}
+    return str(result), fields, lambda: _plot_up_to(2 * max(options.n), problem, options)
+
+
+def _sample_size(options: Namespace) -> Answer:
+    problem = _read_problem(options)
+    n = lk.sample_size(*problem, options.risk, options.indifference, options.seed)
+    text = f"From {n} observations in each sample, the risk stays at or below {options.risk:g}."
+    return text, {"n": n, "risk": options.risk}, lambda: _plot_up_to(1.5 * n, problem, options)
+
+
+def _plot_up_to(last: float, problem: tuple[Any, Any], options: Namespace) -> Any:
+    return lk.plot_risk(*problem, np.linspace(1, max(last, 10), 16).round(), options.indifference, options.seed)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity or NaN."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

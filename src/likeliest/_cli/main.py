@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class _Parser(argparse.ArgumentParser):
@@ -14,45 +14,74 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}. See '{self.prog} --help'.\n")
 
 
+_LAW = "a distribution, such as 'Normal(0, 1)', or a model, as FILE.py:NAME"
+_MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
+
+
+def _add_shared(command: argparse.ArgumentParser, needs_files: bool) -> None:
+    formats = "a CSV, TSV or Parquet file, or - for standard input"
+    command.add_argument(
+        "files",
+        nargs="+" if needs_files else "*",
+        metavar="FILE",
+        help=formats + ", of pilot samples" * (not needs_files),
+    )
+    command.add_argument("--hypothesis", metavar="LAW", required=True, help=_LAW)
+    files = command.add_argument_group("reading files")
+    files.add_argument("--by", metavar="COLUMN", help="the column of sample labels; without it each file is a sample")
+    files.add_argument("--value", metavar="COLUMN", required=needs_files, help="the columns of observations", **_MANY)
+    files.add_argument(
+        "--nan-policy", choices=["raise", "omit"], default="raise", help="what to do with missing values"
+    )
+    files.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . (default) or ,")
+    files.add_argument("--encoding", default="utf-8-sig", help="of the files (default: UTF-8)")
+    learning = command.add_argument_group("fitting the hypothesis").add_mutually_exclusive_group()
+    learning.add_argument("--reference", metavar="FILE", help="fit the model to this file's --value columns")
+    learning.add_argument("--reference-group", metavar="LABEL", help="fit it to this sample, and choose among the rest")
+    output = command.add_argument_group("output")
+    output.add_argument("--seed", type=int, default=0, help="for anything that is simulated (default: 0)")
+    output.add_argument("--json", action="store_true", help="print JSON")
+    output.add_argument("--plot", metavar="FILE", help="save a plot, in the format that the name's ending says")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="likeliest", description="Which sample best fits a distribution, and how sure is that?")
     parser.add_argument("--version", action="version", version=f"likeliest {version('likeliest')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    assign = commands.add_parser("assign", help="find the sample that lies where the hypothesis's density is highest")
-    assign.add_argument("files", nargs="+", metavar="FILE", help="a CSV, TSV or Parquet file, or - for standard input")
-    assign.add_argument("--by", metavar="COLUMN", help="the column of sample labels; without it each file is a sample")
-    assign.add_argument(
-        "--value",
-        metavar="COLUMN",
-        action="extend",
-        nargs="+",
-        required=True,
-        help="the column or columns of observations",
+    def add(name: str, purpose: str, needs_files: bool) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        _add_shared(command, needs_files)
+        return command
+
+    assign = add("assign", "find the sample that lies where the hypothesis's density is highest", True)
+    closest = add("closest", "find the sample that is distributed most like the hypothesis", True)
+    for command, criteria in (
+        (assign, ["predictive", "posterior", "evidence"]),
+        (closest, ["energy", "stein", "kl", "ks"]),
+    ):
+        command.add_argument("--criterion", choices=criteria, default=criteria[0], help="(default: %(default)s)")
+        command.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
+
+    risk = add("risk", "find how often assign picks the wrong sample", False)
+    sample_size = add("sample-size", "find the sample size from which that risk stays low", False)
+    for command in (risk, sample_size):
+        command.add_argument(
+            "--candidate",
+            "--candidates",
+            metavar="[LABEL=]LAW",
+            default=[],
+            help="the laws behind the samples",
+            **_MANY,
+        )
+        command.add_argument("--indifference", type=float, default=0.0, help="a gap in expected score that is no error")
+    risk.add_argument(
+        "-n", "--n", type=float, required=True, help="one sample size, or one for each candidate", **_MANY
     )
-    assign.add_argument(
-        "--hypothesis",
-        metavar="LAW",
-        required=True,
-        help="a distribution, such as 'Normal(0, 1)', or a model, as FILE.py:NAME",
-    )
-    learning = assign.add_mutually_exclusive_group()
-    learning.add_argument(
-        "--reference", metavar="FILE", help="fit the model's parameters to this file's --value columns"
-    )
-    learning.add_argument(
-        "--reference-group", metavar="LABEL", help="fit them to this sample, and choose among the rest"
-    )
-    assign.add_argument("--criterion", choices=["predictive", "posterior", "evidence"], default="predictive")
-    assign.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
-    assign.add_argument(
-        "--nan-policy", choices=["raise", "omit"], default="raise", help="what to do with missing values"
-    )
-    assign.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . (default) or ,")
-    assign.add_argument("--encoding", default="utf-8-sig", help="of the files (default: UTF-8)")
-    assign.add_argument("--seed", type=int, default=0, help="for anything that is simulated (default: 0)")
-    assign.add_argument("--json", action="store_true", help="print JSON")
-    assign.add_argument("--plot", metavar="FILE", help="save a plot, in the format that the name's ending says")
+    methods = ["auto", "exact", "saddlepoint", "simulate", "asymptotic"]
+    risk.add_argument("--method", choices=methods, default="auto", help="(default: auto)")
+    risk.add_argument("--rtol", type=float, default=0.05, help="the relative accuracy wanted (default: 0.05)")
+    sample_size.add_argument("--risk", type=float, default=0.01, help="the target (default: 0.01)")
     return parser
 
 
