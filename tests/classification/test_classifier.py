@@ -231,3 +231,15 @@ def test_other_bad_observations():
         lk.Classifier(GAUSSIANS).predict(np.zeros((4, 2)))
     with pytest.raises(ValueError, match="two Gaussian populations with one covariance"):
         lk.Classifier(UNEQUAL).discriminant(0.0)
+
+
+def test_a_rough_predictive_density_warns_only_where_it_could_matter(recwarn):
+    def located(x=None):
+        numpyro.sample("x", dist.Normal(numpyro.sample("mean", dist.Normal(0.0, 10.0)), 1.0), obs=x)
+
+    draws = np.random.default_rng(0).normal(0, 0.3, 1000)
+    rule = lk.Classifier([lk.Hypothesis(located, posterior={"mean": draws + shift}) for shift in (0, 20)])
+    assert rule.predict([0.0, 20.0]).tolist() == [0, 1]
+    assert not recwarn
+    with pytest.warns(lk.ConvergenceWarning, match="Monte Carlo error"):
+        rule.predict(10.0)

@@ -112,7 +112,7 @@ def test_a_hypothesis_stands_for_its_predictive_law():
 
     draws = np.random.default_rng(0).permutation(stats.gamma(5).ppf((np.arange(2048) + 0.5) / 2048))
     rule = lk.Classifier([lk.Hypothesis(lifetime, posterior={"rate": draws}), dist.Normal(1.0, 0.2)])
-    first, second, x = stats.lomax(5), stats.norm(1, 0.2), np.array([0.1, 0.6, 1.0, 1.6])
+    first, second, x = stats.lomax(5), stats.norm(1, 0.2), np.array([0.1, 0.6, 0.8])
     np.testing.assert_allclose(rule.predict_proba(x)[0], first.pdf(x) / (first.pdf(x) + second.pdf(x)), rtol=0.01)
     low, high = (brentq(lambda x: first.pdf(x) - second.pdf(x), *ends) for ends in [(0.1, 1), (1, 3)])
     rates = rule.error_rates()

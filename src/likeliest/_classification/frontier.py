@@ -14,7 +14,7 @@ from likeliest._classification.populations import Laws, read_populations
 from likeliest._classification.result import counting_error
 from likeliest._classification.rule import Rule
 from likeliest._classification.table import Table, tabulate, usual_draws
-from likeliest._hypothesis.simulate import draw_independent
+from likeliest._hypothesis.simulate import as_sample, draw_independent
 from likeliest._runtime.checks import check_count
 from likeliest._runtime.seeds import Seed, read_seed
 
@@ -196,8 +196,7 @@ def _try_rule(rule: Callable[[Any], Any], laws: Laws, size: int, rng: np.random.
     errors = []
     for index, law in enumerate(laws.laws):
         rows = draw_independent(law.sampler(), dict(law.columns), size, rng)
-        table = rows if any(law.columns.values()) else pd.DataFrame(rows)
-        choices = np.asarray(rule(next(iter(rows.values())) if len(rows) == 1 else table))
+        choices = np.asarray(rule(as_sample(rows)))
         if choices.size != size or not np.isin(choices, (0, 1)).all():
             raise ValueError("rule must return, for each observation, 0 for the first population or 1 for the second.")
         errors.append(np.mean(choices != index))

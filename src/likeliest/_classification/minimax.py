@@ -18,6 +18,7 @@ from likeliest._inference.diagnostics import ConvergenceWarning
 _MOST_POPULATIONS = 50
 _ROUNDS_FOR_EACH = 80
 _STEP = 0.3  # going only part of the way damps the method's zigzag, and keeps every prior above 0
+_NOT_WORTH_A_COIN = 1e-7
 _NOISE_IGNORED = 0.1  # standard errors
 
 
@@ -59,9 +60,13 @@ def find_minimax(table: Table, loss: np.ndarray) -> tuple[np.ndarray, Mixture]:
     # The programme's own prior is exact for discrete laws, and where it puts 0 on a population.
     least_favourable = worst if worst @ risks_of(worst) >= lower - slack else best
     # Unless the likelihood ratio has an atom on the boundary, a single rule does as well as the mixture.
-    own = risks_of(between)
-    if own.max() <= upper + 10 * slack:
-        return between if between @ own >= lower - 10 * slack else least_favourable, always(Rule(between, loss))
+    # The plain average, and a floor, keep the rule from neglecting a population whose prior is nearly 0.
+    average = chances @ priors
+    for single in (between, average, np.maximum(average, slack / loss.max()), priors[risks.max(1).argmin()]):
+        single = single / single.sum()
+        own = risks_of(single)
+        if own.max() <= upper + max(10 * slack, is_smooth * _NOT_WORTH_A_COIN * upper):
+            return single if single @ own >= lower - 10 * slack else least_favourable, always(Rule(single, loss))
     return least_favourable, Mixture([Rule(prior, loss) for prior in priors[chances > 0]], chances[chances > 0])
 
 

@@ -11,7 +11,7 @@ from likeliest._classification.gaussian import Linear
 from likeliest._classification.measure import common_kind
 from likeliest._classification.populations import Populations
 from likeliest._hypothesis.belief import Uncertain
-from likeliest._hypothesis.hypothesis import log_predictive
+from likeliest._hypothesis.hypothesis import log_predictive, warn_if_rough
 from likeliest._hypothesis.pool import Pool
 from likeliest._hypothesis.read import Samples, read_labelled
 from likeliest._laws.evaluate import block_sizes, row_width, score_rows
@@ -22,6 +22,7 @@ from likeliest._runtime.precision import require_float64
 _NAME = Names("x", [None])
 _LINEAR_PRODUCTS = 2**18  # few enough that BLAS does not stop to wake its other threads
 _MOST_LOG_DENSITIES = 2**23
+_OUT_OF_REACH = 12.0
 
 
 class Observations:
@@ -82,17 +83,20 @@ class Observations:
         for start in range(0, self.count, size):
             place = slice(start, start + size)
             found = np.empty((len(readings), min(size, self.count - start)))
+            errors = np.zeros(found.shape)
             for index, (samples, law) in enumerate(readings):
                 rows = _slice(samples, place)
                 if isinstance(law, Law):
                     found[index] = score_rows(law.log_density, rows)
                 else:
                     _require_finite(rows, start)
-                    found[index] = log_predictive(pools[index], rows)
+                    found[index], errors[index] = log_predictive(pools[index], rows)
             if not np.isfinite(found.max(0)).all():
                 for samples, _ in readings:
                     _require_finite(_slice(samples, place), start)
                 raise self._unrankable(found, start)
+            if pools:  # a density that is far below another need not be accurate
+                warn_if_rough(errors * (found + 3 * errors > found.max(0) - _OUT_OF_REACH), stacklevel=3)
             yield place, found
 
     def _unrankable(self, log_densities: np.ndarray, start: int) -> ValueError:

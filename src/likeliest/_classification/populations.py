@@ -13,8 +13,8 @@ import pandas as pd
 from likeliest._classification.gaussian import Linear, as_linear, check_covariance
 from likeliest._hypothesis.belief import Belief, Uncertain, scorable
 from likeliest._hypothesis.candidates import Renaming, match_columns, predictive_law, read_law, shape_hint
-from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law
+from likeliest._hypothesis.simulate import sampler_of
 from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
 from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
 from likeliest._laws.samples import Names, labelled
@@ -149,7 +149,7 @@ def _observed(law: Law | Uncertain) -> dict[str, Shape]:
 
 def _some_rows(law: Law | Uncertain) -> Rows | None:
     try:
-        sampler = marginal_sampler(law.family) if isinstance(law, Uncertain) else law.sampler()
+        sampler = sampler_of(law)
     except CannotSimulate:
         return None
     size = block_sizes(row_width(law.columns))[1]

@@ -13,7 +13,7 @@ from likeliest._classification.populations import Laws
 from likeliest._classification.rule import Rule
 from likeliest._runtime.checks import check_choice, check_count
 
-_MOST_ON_A_LINE = 32
+_MOST_ON_A_LINE, _MOST_IN_A_SEARCH = 32, 12
 _USUAL_DRAWS, _USUAL_POOLED_DRAWS, _LEAST_USUAL_DRAWS = 2**19, 2**15, 2**12
 _USUAL_NUMBERS, _MOST_KEPT = 2**24, 2**27
 
@@ -42,7 +42,7 @@ def tabulate(laws: Laws, method: str, num_draws: Any, rng: np.random.Generator, 
     count = len(laws.names)
     num_draws = usual_draws(laws) if num_draws is None else check_count("num_draws", num_draws)
     kind = common_kind(laws)
-    if method == "auto" and (table := _without_draws(laws, kind)):
+    if method == "auto" and (table := _without_draws(laws, kind, reused)):
         return table
     if reused and num_draws * count**2 > _MOST_KEPT:
         raise ValueError(
@@ -59,10 +59,11 @@ def usual_draws(laws: Laws) -> int:
     return int(np.clip(affordable, _LEAST_USUAL_DRAWS, _USUAL_POOLED_DRAWS if laws.is_pooled else _USUAL_DRAWS))
 
 
-def _without_draws(laws: Laws, kind: str) -> Table | None:
+def _without_draws(laws: Laws, kind: str, reused: bool) -> Table | None:
     if laws.linear and len(laws.names) == 2:
         return GaussianPair(float(laws.linear.distances[0]))
-    if laws.width == 1 and kind != "mixed" and len(laws.names) <= _MOST_ON_A_LINE:
+    most = _MOST_IN_A_SEARCH if reused and kind == "continuous" else _MOST_ON_A_LINE
+    if laws.width == 1 and kind != "mixed" and len(laws.names) <= most:
         return on_the_line(laws, kind == "discrete")
     blocks = listed_blocks(laws) if kind == "discrete" and not laws.is_pooled else None
     return Points(blocks, "summation") if blocks else None
