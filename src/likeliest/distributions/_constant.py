@@ -5,7 +5,7 @@ Each rule chooses its nodes with the gradient stopped, and then sums the target 
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from likeliest.distributions._pair import Chart, Pair, take
-from likeliest.distributions._staging import first_fault, set_up
+from likeliest.distributions._staging import first_fault, set_up, with_gradient_of
 
 _OUTWARD = np.array([0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 200, 1000])
-_TOLERANCE = 1e-11
 _PIECES = 4
 MOST_ERROR = 0.1
 _SUMMITS = 8
@@ -49,17 +48,6 @@ class _Sum(NamedTuple):
     error: Array
 
 
-@jax.custom_jvp
-def _with_gradient_of(value: Array, again: Array) -> Array:
-    """``value``. The compiler drops the second pass over the nodes unless a gradient is asked for."""
-    return value
-
-
-@_with_gradient_of.defjvp
-def _gradient_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _with_gradient_of(*primals), tangents[1]
-
-
 @functools.cache
 def _clenshaw_curtis(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1]. They include the ends, so a jump anywhere in a cell is seen."""
@@ -88,7 +76,7 @@ def _on_chart(pair: Pair, chart: Chart, t: Array) -> tuple[Array, Array]:
 
 def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
     """Start from cells between the proposal's draws, and split those with the largest errors."""
-    splits, rounds = (64, 28) if thorough else (3, 20)
+    splits, rounds, tolerance = (64, 28, 1e-11) if thorough else (3, 16, 1e-8)
     chart = Chart.around(pair, draws)
     fixed_pair, fixed_chart = lax.stop_gradient((pair, chart))
     (nodes, weights), coarse = _clenshaw_curtis(17), np.zeros(17)
@@ -110,7 +98,8 @@ def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
 
     def refine(state: tuple[Array, Array]) -> tuple[Array, Array]:
         used, table = state
-        worst = lax.top_k(table[..., 3].T, splits)[1].T
+        errors = table[..., 3] - table[..., 3].max(0)
+        worst = lax.top_k(errors.T.astype(np.float32), splits)[1].T  # XLA would sort 64-bit floats in full
         start, width = take(table, worst)[..., 0], take(table, worst)[..., 1] / _PIECES
         starts = (start + width * np.arange(_PIECES)[:, None, None]).reshape(-1, start.shape[1])
         new = cells(starts, jnp.tile(width, (_PIECES, 1)))
@@ -122,7 +111,7 @@ def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
     first = cells(edges[:-1], jnp.diff(edges, axis=0))
     empty = jnp.broadcast_to(np.array([0, 0, -np.inf, -np.inf]), (rounds * splits * (_PIECES - 1), *first.shape[1:]))
     table = lax.while_loop(
-        lambda state: (state[0] < len(state[1])) & (error_of(state[1]) > _TOLERANCE).any(),
+        lambda state: (state[0] < len(state[1])) & (error_of(state[1]) > tolerance).any(),
         refine,
         (jnp.array(len(first)), jnp.concatenate([first, empty])),
     )[1]
@@ -139,7 +128,7 @@ def _adaptive(pair: Pair, draws: Array, thorough: bool) -> _Sum:
     log_weights = (jnp.log(table[..., 1]) + np.log(weights)[:, None, None]).reshape(t.shape[:2])
     values = _on_chart(pair, chart, jnp.concatenate([probes.reshape(6, -1, 1), t]))[1]
     again = jnp.logaddexp(_total(values[6:] + log_weights), _tails(ends, probes, values[:6])[0])
-    return _Sum(fixed_chart.point(table[..., :1])[0], _with_gradient_of(log_value, again), error)
+    return _Sum(fixed_chart.point(table[..., :1])[0], with_gradient_of(log_value, again), error)
 
 
 def _tails(ends: Array, probes: Array, values: Array) -> tuple[Array, Array]:

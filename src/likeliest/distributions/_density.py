@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from likeliest.distributions._difference import difference
 from likeliest.distributions._quantiles import SLACK, Cdf, rank, unrank
 from likeliest.distributions._slope import value_and_log_slope
+from likeliest.distributions._staging import with_gradient_of
 
 _LEAST_ATOM = 1e-11  # where there is also a density, a smaller jump is taken for the CDF's rounding
 _MOST_GATED = 32
@@ -48,14 +49,17 @@ def _log_density_and_atom(cdf: Cdf, x: Array) -> tuple[Array, Array]:
     rise = jnp.exp(jnp.maximum(steepest, middle) + jnp.log(points[2] - points[0]))
     is_atom = jump > 4 * rise + jnp.where(steepest > -jnp.inf, _LEAST_ATOM, 0.0)
     # At a corner, such as an end of the support, JAX gives either side's slope or their mean. Take the higher.
-    point = jnp.where(middle > steepest - 0.5, centre, jnp.where(before > after, points[0], points[2]))
+    is_smooth = middle > steepest - 0.5
+    point = jnp.where(is_smooth, centre, jnp.where(before > after, points[0], points[2]))
+    is_invalid = ~((factors[1] * jnp.exp(scales[1]) >= -SLACK) | (values[1] <= 0) | (values[1] >= 1 - SLACK))
+    log_density = jnp.where(is_smooth, middle, steepest)
+    log_density = jnp.where(is_invalid & (log_density == -jnp.inf), jnp.nan, log_density)
 
-    value, factor, scale = value_and_log_slope(_differentiable_where(~is_atom, cdf), point + (x - centre))
-    is_invalid = ~((factor * jnp.exp(scale) >= -SLACK) | (value <= 0) | (value >= 1 - SLACK))
-    log_density = _log_of(jnp.where(is_atom, 1.0, factor), is_invalid) + scale
+    _, factor, scale = value_and_log_slope(_differentiable_where(~is_atom, cdf), point + (x - centre))
     mass = _differentiable_where(is_atom & (values[2] < 1), cdf)(points[2])
     mass -= _differentiable_where(is_atom & (values[0] > 0), cdf)(points[0])
-    return jnp.where(is_atom, jnp.log(jnp.where(is_atom, mass, 1.0)), log_density), is_atom
+    again = _log_of(jnp.where(is_atom, mass, factor), is_invalid) + jnp.where(is_atom, 0.0, scale)
+    return with_gradient_of(jnp.where(is_atom, jnp.log(jump), log_density), again), is_atom
 
 
 def _differentiable_where(is_used: Array, cdf: Cdf) -> Cdf:
@@ -86,7 +90,7 @@ def _moved_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     at = jnp.where(jnp.isfinite(x), x, 0.0)
 
     def level(moved: dict[int, Array]) -> Array:
-        return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(at)
+        return jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])(at)
 
     change = jax.jvp(level, ({i: leaves[i] for i in moving},), (moving,))[1]
     log_density, is_atom = cdf.each(_log_density_and_atom, at)

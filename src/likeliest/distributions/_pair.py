@@ -46,7 +46,7 @@ class Pair:
 
     def pilot(self, count: int) -> Array:
         """Proposals that are the same in every call, so that the constant is a plain function of the parameters."""
-        return self.propose(as_key(np.zeros(2, np.uint32)), count)
+        return self.propose(as_key(jnp.zeros(2, np.uint32)), count)
 
     def affords(self, thorough: bool) -> bool:
         """Whether the thorough search is both wanted and small enough."""

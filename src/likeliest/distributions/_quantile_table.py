@@ -34,7 +34,8 @@ def _tabulate(cdf: Cdf, reach: Reach) -> _Table:
     coefficients = ((x - x[:, :1]) @ _TO_COEFFICIENTS.T).at[:, -1].add(x[:, 0])
     low, high = x.min(1), x.max(1)
     # Far from 0, one step between floats moves the CDF by more than its rounding.
-    grain = 2.0**-51 * jnp.maximum(jnp.abs(low), jnp.abs(high)) / (high - low) * np.tile(ends - starts, 2)
+    least_density = (np.tile(np.diff(distances), (2, 1)) / jnp.abs(jnp.diff(x))).min(1)
+    grain = 2.0**-51 * jnp.maximum(jnp.abs(low), jnp.abs(high)) * least_density
     is_smooth = (x[:, 1:] != x[:, :-1]).all(1) & (not cdf.is_discrete)
     tolerance = jnp.where(low == high, jnp.inf, jnp.where(is_smooth, _LEVEL_ERROR + grain, -1.0))
     last = np.array([_CELLS - 1, 2 * _CELLS - 1])

@@ -61,7 +61,7 @@ def _climb(pair: Pair, x: Array, draws: Array, steps: int) -> tuple[Array, Array
 
     def step(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, height, length = state
-        key = jax.random.fold_in(as_key(np.ones(2, np.uint32)), index)
+        key = jax.random.fold_in(as_key(jnp.ones(2, np.uint32)), index)
         ends = draws[(jax.random.uniform(key, (2, len(_STRIDES), len(x))) * len(draws)).astype(int)]
         lengths = length * _STRIDES[:, None, None]
         move = (ends[0] - ends[1]) * lengths[..., None]

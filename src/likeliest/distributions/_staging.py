@@ -159,6 +159,17 @@ def over_batches(function: Callable[[Array], Any], shape: Shape, x: Array) -> An
     return jax.tree.map(lambda y: y.squeeze(axis + 1), found)
 
 
+@jax.custom_jvp
+def with_gradient_of(value: Array, again: Array) -> Array:
+    """``value``. The compiler drops the work on ``again``, which equals it, unless a gradient is asked for."""
+    return value
+
+
+@with_gradient_of.defjvp
+def _gradient_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return with_gradient_of(*primals), tangents[1]
+
+
 def fast_key(key: Array) -> Array:
     """A key of the library's own generator, from a typed or legacy key of any other."""
     return as_key(jax.random.bits(key, (2,), np.uint32))
@@ -188,7 +199,7 @@ def _raiser(error: type[Exception], messages: tuple[str, ...]) -> Callable[[Any]
     return raise_first
 
 
-def refuse(error: type[Exception], messages: tuple[str, ...], fault: Any, value: Any = None) -> Any:
+def refuse(error: Any, messages: tuple[str, ...], fault: Any, value: Any = None) -> Any:
     """``value``, unless there is a fault. Compiled code raises when it runs, and JAX wraps the error in its own."""
     raise_first = _raiser(error, messages)
     if is_known(fault):
