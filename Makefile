@@ -2,28 +2,40 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint docs notebooks check-install benchmarks
 
-demo: $(VENV)/installed
+demo: $(VENV)/with-dev
 	$(BIN)/python examples/penguins.py
 
-test: $(VENV)/installed
+test: $(VENV)/with-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-lint: $(VENV)/installed
+lint: $(VENV)/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/installed
-	$(BIN)/python benchmarks/assign.py
-	$(BIN)/python benchmarks/risk.py
-	$(BIN)/python benchmarks/posterior.py
-	$(BIN)/python benchmarks/evidence.py
-	$(BIN)/python benchmarks/priors.py
+docs: $(VENV)/with-docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs site
 
-$(VENV)/installed: pyproject.toml
+notebooks: $(VENV)/with-docs
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute $(SAVE) notebooks/*.ipynb
+
+check-install:
+	bash .ci/check-install $(PYTHON)
+
+benchmarks: $(VENV)/with-benchmarks .venv-cuqipy/ready
+	$(BIN)/python benchmarks/run_all.py --cuqipy .venv-cuqipy/bin/python
+
+# The environment, with one of the extras in pyproject.toml.
+$(VENV)/with-%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# CUQIpy pins an older NumPy, so it has its own environment.
+.venv-cuqipy/ready:
+	$(PYTHON) -m venv .venv-cuqipy
+	.venv-cuqipy/bin/python -m pip install --quiet cuqipy
 	touch $@

@@ -70,7 +70,7 @@ def run_on_cluster(
 
     study = uuid.uuid4().hex  # a worker must not take a cell from an earlier study, whose globals may have differed
     pack = functools.lru_cache(maxsize=1)(lambda cell: cloudpickle.dumps((scenarios(cell), rules, study)))
-    waiting, running, finished = iter(tasks), {}, as_completed(loop=client.loop)
+    waiting, running, finished = iter(tasks), dict[Any, Task](), as_completed(loop=client.loop)
 
     def send() -> None:
         room = _IN_FLIGHT_FOR_EACH_THREAD * max(sum(client.nthreads().values()), 2) - len(running)

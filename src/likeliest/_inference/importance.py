@@ -58,7 +58,7 @@ def covering(pilots: Sequence[Modes]) -> Proposal:
         places = np.array([mode.mean for mode in like])
         factors = [mode.colour(np.eye(len(mode.mean))) - mode.mean for mode in like]
         spread = np.vstack([places - places.mean(0), *factors]) * np.sqrt((1 + 2 / len(centre.mean)) / len(like))
-        upper = np.linalg.qr(spread, mode="r")
+        upper = np.linalg.qr(spread).R
         means.append(places.mean(0))
         roots.append(upper.T * np.sign(np.diag(upper)))
     return Proposal(np.array(means), np.array(roots))

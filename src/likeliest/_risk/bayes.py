@@ -71,8 +71,9 @@ class _Drawn:
     """A candidate with priors."""
 
     def __init__(self, problem: Problem, index: int, rng: np.random.Generator) -> None:
-        self.hypothesis, self.rng = problem.hypothesis, rng
-        self.family, self.renaming = problem.candidates[index]  # type: ignore[misc]
+        self.hypothesis, self.rng, candidate = problem.hypothesis, rng, problem.candidates[index]
+        assert isinstance(candidate, WithPrior)
+        self.family, self.renaming = candidate
         try:
             available(self.family.prior_sampler)
             self.sampler = available(self.family.row_sampler)

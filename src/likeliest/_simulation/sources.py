@@ -1,7 +1,7 @@
 """Any law, or a pilot sample, as a source of simulated samples."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,9 @@ def unflatten(rows: Rows, count: int) -> Rows:
     return {name: column.reshape(count, -1, *column.shape[1:]) for name, column in rows.items()}
 
 
-def take(arrays: Mapping[str, np.ndarray], chosen: object) -> Rows:
+def take(arrays: Mapping[str, np.ndarray], chosen: Any) -> Rows:
     """The same entries of each array."""
-    return {name: values[chosen] for name, values in arrays.items()}  # type: ignore[index]
+    return {name: values[chosen] for name, values in arrays.items()}
 
 
 def unchanged(columns: Mapping[str, Shape]) -> Renaming:
