@@ -129,12 +129,12 @@ def survey(cdf: Cdf, *, thorough: bool) -> Reach:
     is_short = top < 1 - SLACK
 
     # The CDF is read between its own quantiles, and as far again beyond them.
-    count = 64 if thorough and math.prod(cdf.shape) <= _MOST_THOROUGH_BATCH else 4
+    count = 32 if thorough and math.prod(cdf.shape) <= _MOST_THOROUGH_BATCH else 4
     levels = np.union1d(expit(np.linspace(-34, 34, count)), (np.arange(count) + 0.5) / count)
     knots = invert(cdf, reach, cdf.across(levels))
     margin = 2 * (knots[-1:] - knots[:1]) + cdf.is_discrete
     knots = jnp.concatenate([knots[:1] - margin, knots, knots[-1:] + margin]).clip(_LANDMARKS[0], _LANDMARKS[-1])
-    steps = cdf.across(np.arange(2 * count) / (2 * count))
+    steps = cdf.across(np.arange(4 * count) / (4 * count))
     x = (knots[:-1, None] + 2 * (steps * (knots[1:, None] / 2 - knots[:-1, None] / 2))).reshape(-1, *cdf.shape)
     x = jnp.concatenate([jnp.where(is_floating | is_short, marks, x[0]), x]).clip(cdf.low, cdf.high)
     value = cdf(x)
