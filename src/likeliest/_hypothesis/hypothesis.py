@@ -12,7 +12,7 @@ from numpyro.infer import MCMC
 
 from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.candidates import read_law
-from likeliest._hypothesis.joint import posterior_given
+from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
 from likeliest._hypothesis.read import check_is_law, read_labelled
 from likeliest._hypothesis.simulate import as_sample, draw_given, draw_independent, draw_many_parameters, sampler_of
@@ -122,7 +122,7 @@ class Hypothesis(Belief):
             )
         if self.is_fitted and self.example is not None:
             rows = {name: np.concatenate([self.example[name], column]) for name, column in rows.items()}
-        attempt = best_attempt(posterior_given(law.family, rows), settings, np.random.default_rng(read_seed(seed)))
+        attempt = best_attempt(Prior(law.family, rows).given(rows), settings, np.random.default_rng(read_seed(seed)))
         if attempt.diagnosis.problems:
             warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
         tree = to_datatree(attempt, False, {name: rows[name] for name in rows.keys() - law.family.covariates})
@@ -181,11 +181,11 @@ def _require_finite(rows: Rows, name: str, remedy: str) -> None:
             raise ValueError(f"{name} has a missing or infinite value in row {bad.argmax()}. Remove it{remedy}.")
 
 
-def log_predictive(pool: Pool, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def log_predictive(pool: Pool, rows: Rows, improve: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """The predictive log density of each row and its error, with the pool improved where it serves them worst."""
     count = len(next(iter(rows.values())))
     units = {name: column[:, None] for name, column in rows.items()}
-    for remaining in reversed(range(3)):
+    for remaining in reversed(range(3 if improve else 1)):
         chunks = (
             pool.versions({name: c[at : at + _ROWS_AT_ONCE] for name, c in units.items()})
             for at in range(0, count, _ROWS_AT_ONCE)

@@ -160,8 +160,8 @@ def fit_shape(column: Column, shape: Shape, where: str) -> Column:
     if [size for size in found if size != 1] != [size for size in shape if size != 1]:
         expected = ", ".join(["n", *map(str, shape)]) + ("" if shape else ",")
         raise ValueError(
-            f"{where} has shape {tuple(column.shape)}, but one observation has shape {shape} under the hypothesis. "
-            f"Pass an array of shape ({expected}), or select the columns that the hypothesis describes."
+            f"{where} has shape {tuple(column.shape)}, but one observation has shape {shape}. "
+            f"Pass an array of shape ({expected}), or select the columns that the law describes."
         )
     return (column[:] if isinstance(column, SideBySide) else column).reshape(column.shape[0], *shape)
 
