@@ -19,6 +19,9 @@ POINTS = np.concatenate(
     [
         (jnp.log, np.log, 5e-16, 0),
         (jnp.log1p, np.log1p, 5e-16, 0),
+        (jnp.arctan, np.arctan, 5e-16, 0),
+        (lambda x: jnp.arctan2(x, 1.0), np.arctan, 5e-16, 0),
+        (lambda x: jnp.arctan2(x, 2 - x), lambda x: np.arctan2(x, 2 - x), 7e-16, 0),
         (lax.erf, special.erf, 1e-15, 0),
         (lax.lgamma, lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), 2e-15, 2e-14),
         (lambda x: x**0.3, lambda x: np.where(x == -np.inf, np.nan, x**0.3), 1e-13, 0),

@@ -10,13 +10,15 @@ import numpy as np
 from jax.extend import core
 
 from likeliest._runtime import variates, vector_math
-from likeliest._runtime.traced import apply_equation
+from likeliest._runtime.traced import apply_equation, run_jaxpr
 
 _REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
     "log": vector_math.log,
     "log1p": vector_math.log1p,
     "lgamma": vector_math.log_gamma,
     "pow": vector_math.power,
+    "atan": vector_math.atan,
+    "atan2": vector_math.atan2,
     "erf": vector_math.erf,
     "erf_inv": vector_math.erf_inv,
     "random_gamma": variates.gamma,
@@ -47,6 +49,8 @@ def _is_slow(equation: core.JaxprEqn) -> bool:
     if equation.primitive.name == "pow" and getattr(equation.invars[1], "val", None) in (-1, 0.5, 1, 2):
         return False  # XLA already turns these into one instruction
     output: Any = equation.outvars[0].aval
+    if equation.primitive.name.startswith("atan"):
+        return output.dtype.kind == "f"  # on 512-bit vectors, JAX 0.10's own gives 0 for half of the elements
     return output.dtype == np.float64 and math.prod(output.shape) >= _LEAST_SIZE
 
 
@@ -62,29 +66,22 @@ def _rewrite(closed: Any) -> Any:
 
 
 def _run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+    return run_jaxpr(closed, arguments, _step)
 
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
 
-    for equation in jaxpr.eqns:
-        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
-        if _is_slow(equation):
-            options = {"log_space": equation.params["log_space"]} if name == "random_gamma" else {}
-            replacement = jax.make_jaxpr(functools.partial(_REPLACEMENTS[name], **options))(*inputs)
-            outputs = _run(replacement, inputs)
-        elif _is_matrix_batch(equation):
-            outputs = _one_matrix_at_a_time(equation, inputs)
-        elif name in _CALLS and _holds_slow(equation):
-            outputs = _run(equation.params[_CALLS[name]], inputs)
-        elif name in _CONTROL_FLOW and _holds_slow(equation):
-            body = _CONTROL_FLOW[name]
-            outputs = apply_equation(equation, inputs, **{body: _rewrite(equation.params[body])})
-        else:
-            outputs = apply_equation(equation, inputs)
-        values.update(zip(equation.outvars, outputs))
-    return [read(atom) for atom in jaxpr.outvars]
+def _step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+    name = equation.primitive.name
+    if _is_slow(equation):
+        options = {"log_space": equation.params["log_space"]} if name == "random_gamma" else {}
+        return _run(jax.make_jaxpr(functools.partial(_REPLACEMENTS[name], **options))(*inputs), inputs)
+    if _is_matrix_batch(equation):
+        return _one_matrix_at_a_time(equation, inputs)
+    if name in _CALLS and _holds_slow(equation):
+        return _run(equation.params[_CALLS[name]], inputs)
+    if name in _CONTROL_FLOW and _holds_slow(equation):
+        body = _CONTROL_FLOW[name]
+        return apply_equation(equation, inputs, **{body: _rewrite(equation.params[body])})
+    return apply_equation(equation, inputs)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

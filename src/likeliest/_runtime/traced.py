@@ -24,6 +24,19 @@ def apply_equation(equation: core.JaxprEqn, inputs: Sequence[Any], **changed: An
     return outputs if primitive.multiple_results else [outputs]
 
 
+def run_jaxpr(closed: Any, arguments: Sequence[Any], step: Callable[[core.JaxprEqn, list[Any]], Any]) -> list[Any]:
+    """Run a closed jaxpr, with ``step`` in place of :func:`apply_equation`."""
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, step(equation, [read(atom) for atom in equation.invars])))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
 def _is_setting(equation: core.JaxprEqn, position: int) -> bool:
     """Whether an input is a written number that can become an argument; XLA simplifies written exponents."""
     atom: Any = equation.invars[position]
@@ -100,15 +113,19 @@ class Traced:
             values.update(zip(equation.outvars, apply_equation(equation, inputs)))
         return self.program.output_tree.unflatten(map(read, self.program.outputs))
 
+    def operations(self) -> list[str]:
+        """The names of the operations in order, with what a call or a loop holds in its place."""
+
+        def names(equation: core.JaxprEqn) -> list[str]:
+            inner = [step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns]
+            return [name for step in inner for name in names(step)] or [equation.primitive.name]
+
+        return [name for equation in self.program.equations for name in names(equation)]
+
     @property
     def calls_python(self) -> bool:
         """Whether the function calls back into Python, which may be impossible to vectorise."""
-
-        def holds_callback(equation: core.JaxprEqn) -> bool:
-            inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
-            return equation.primitive.name in ("pure_callback", "io_callback") or any(map(holds_callback, inner))
-
-        return any(map(holds_callback, self.program.equations))
+        return not {"pure_callback", "io_callback", "buffer_callback"}.isdisjoint(self.operations())
 
     def sources(self, *names: Any, unchanged: bool = False) -> Any:
         """For each output, the set of inputs that it depends on.

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 _ATANH_SERIES = [2 / (2 * k + 3) for k in range(10)]
+_ATAN_SERIES = [(-1) ** (k + 1) / (2 * k + 3) for k in range(20)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
 _STIRLING_FROM = 10
 _ROOT_MIDDLE, _ROOT_HALF_RANGE = 3.55, 2.55
@@ -63,6 +64,21 @@ def power(base: Array, exponent: Array) -> Array:
     size = jnp.where((exponent == 0) | (jnp.abs(base) == 1), 1.0, jnp.exp(exponent * log(jnp.abs(base))))
     sign = jnp.where(exponent == jnp.floor(exponent), 1 - 2 * (exponent - 2 * jnp.floor(exponent / 2)), jnp.nan)
     return jnp.where(base < 0, sign * size, size)
+
+
+def atan(x: Array) -> Array:
+    """The arctangent, as an offset from the nearest multiple of pi / 4."""
+    size = jnp.abs(x)
+    is_large, is_small = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
+    t = jnp.where(is_small, size, jnp.where(is_large, -1 / size, (size - 1) / (size + 1)))
+    offset = t + t**3 * _polynomial(_ATAN_SERIES, t * t)
+    return jnp.copysign(jnp.where(is_small, offset, jnp.where(is_large, math.pi / 2 + offset, math.pi / 4 + offset)), x)
+
+
+def atan2(y: Array, x: Array) -> Array:
+    """The angle of the point (x, y)."""
+    angle = atan(jnp.where(jnp.abs(y) == jnp.abs(x), y != 0, jnp.abs(y / x)))
+    return jnp.copysign(jnp.where(jnp.signbit(x), math.pi - angle, angle), y)
 
 
 def erf(x: Array) -> Array:

@@ -17,6 +17,7 @@ from likeliest.distributions._staging import first_fault, set_up, with_gradient_
 
 _OUTWARD = np.array([0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 200, 1000])
 _PIECES = 4
+_PILOT = 2**13  # with 17 nodes between each two, a spike at the least usable acceptance rate is seldom missed
 MOST_ERROR = 0.1
 _SUMMITS = 8
 _NOTHING = -1e300  # the log of no mass, where -inf would make a NaN
@@ -198,7 +199,7 @@ def integrate(pair: Pair, *, thorough: bool) -> Integral:
     """By a sum or by quadrature in up to three dimensions, and otherwise by importance sampling."""
     fixed, thorough, dimension = lax.stop_gradient(pair), pair.affords(thorough), pair.low.shape[1]
     if dimension == 1:
-        draws = fixed.pilot(512 if thorough else 16)
+        draws = fixed.pilot(_PILOT // len(pair.low) if thorough else 16)
         found = (_over_integers if pair.is_discrete else _adaptive)(pair, draws, thorough)
     else:
         draws = fixed.pilot(max(2**21 // pair.low.size, 2**14) if thorough else 2**12)

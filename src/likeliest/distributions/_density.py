@@ -13,15 +13,18 @@ from likeliest.distributions._quantiles import SLACK, Cdf, rank, unrank
 from likeliest.distributions._slope import value_and_log_slope
 from likeliest.distributions._staging import with_gradient_of
 
-_LEAST_ATOM = 1e-11  # where there is also a density, a smaller jump is taken for the CDF's rounding
+LEAST_ATOM = 1e-11  # where there is also a density, a smaller jump is taken for the CDF's rounding
 _MOST_GATED = 32
 _LEAST_DIFFERENCE = 1e-3  # below this, subtracting two values of a CDF loses digits
 
 
-@jax.jit
-def log_prob(cdf: Cdf, x: Array, undefined: float) -> Array:
-    """The log mass or log density, and ``undefined`` where the CDF is NaN or falls."""
-    value = cdf.each(_log_mass, x) if cdf.is_discrete else cdf.each(_log_density_and_atom, x)[0]
+@jax.jit(static_argnums=3)
+def log_prob(cdf: Cdf, x: Array, undefined: float, python: Any) -> Array:
+    """The log mass or log density, and ``undefined`` where the CDF is NaN or falls. A Python CDF gives its own."""
+    if python:
+        value = python.log_prob(x)
+    else:
+        value = cdf.each(_log_mass, x) if cdf.is_discrete else cdf.each(_log_density_and_atom, x)[0]
     value = jnp.where(jnp.isnan(value), undefined, value)
     return jnp.where((x < cdf.low) | (x > cdf.high) | jnp.isinf(x), -jnp.inf, jnp.where(jnp.isnan(x), jnp.nan, value))
 
@@ -47,7 +50,7 @@ def _log_density_and_atom(cdf: Cdf, x: Array) -> tuple[Array, Array]:
     before, middle, after = jnp.where(factors > 0, jnp.log(factors) + scales, -jnp.inf)
     steepest, jump = jnp.maximum(before, after), values[2] - values[0]
     rise = jnp.exp(jnp.maximum(steepest, middle) + jnp.log(points[2] - points[0]))
-    is_atom = jump > 4 * rise + jnp.where(steepest > -jnp.inf, _LEAST_ATOM, 0.0)
+    is_atom = jump > 4 * rise + jnp.where(steepest > -jnp.inf, LEAST_ATOM, 0.0)
     # At a corner, such as an end of the support, JAX gives either side's slope or their mean. Take the higher.
     is_smooth = middle > steepest - 0.5
     point = jnp.where(is_smooth, centre, jnp.where(before > after, points[0], points[2]))

@@ -17,16 +17,19 @@ from likeliest._runtime.precision import require_float64
 from likeliest._runtime.traced import trace
 from likeliest._runtime.variates import open_uniform
 from likeliest.distributions._density import log_prob, with_derivative
+from likeliest.distributions._python_cdf import read_python_cdf
 from likeliest.distributions._quantile_table import invert_many
-from likeliest.distributions._quantiles import (
-    FAULTS,
-    Cdf,
-    Reach,
-    invert,
-    overflow_as_limit,
-    survey,
+from likeliest.distributions._quantiles import FAULTS, Cdf, Reach, invert, overflow_as_limit, survey
+from likeliest.distributions._staging import (
+    CannotTrace,
+    FunctionLaw,
+    as_floats,
+    fast_key,
+    is_known,
+    read_function,
+    refuse,
+    staged,
 )
-from likeliest.distributions._staging import FunctionLaw, as_floats, fast_key, is_known, read_function, refuse, staged
 
 _TABULATE_FROM = 2**14
 _OPEN_BELOW = (type(constraints.positive), constraints.greater_than, constraints.open_interval)
@@ -41,8 +44,9 @@ class InverseTransform(FunctionLaw):
     Parameters
     ----------
     cdf
-        A function of one number, written with ``jax.numpy``. It may close over a model's latents. If it
-        closes over an array and returns one, it is a batch of laws, and must work elementwise.
+        A function of one number. Written with ``jax.numpy``, it may close over a model's latents. One that is
+        written without JAX, such as ``scipy.stats.gamma(2).cdf``, is called back from the compiled code.
+        If it closes over an array and returns one, it is a batch of laws, and must work elementwise.
     support
         An interval or a range of integers, as a NumPyro constraint. ``cdf`` is called only there.
 
@@ -63,7 +67,7 @@ class InverseTransform(FunctionLaw):
     0.3
     """
 
-    pytree_aux_fields = ("_kind",)
+    pytree_aux_fields = ("_kind", "_python")
 
     def __init__(
         self,
@@ -76,8 +80,15 @@ class InverseTransform(FunctionLaw):
             raise TypeError(f"support must be a NumPyro constraint, such as constraints.positive, not {support!r}.")
         if support.event_dim:
             raise ValueError(f"support must be of single numbers, not {support!r}. Use AcceptReject for vectors.")
+        try:
+            self._kind, shape = read_function("cdf", cdf, (), support.is_discrete)
+            self._python = None
+        except CannotTrace:
+            self._python = read_python_cdf(cdf, support.is_discrete)
+            if self._python is None:
+                raise
+            cdf, self._kind, shape = self._python, float, self._python.shape
         self._function, self._support = cdf, support
-        self._kind, shape = read_function("cdf", cdf, (), support.is_discrete)
         shape = np.broadcast_shapes(shape, *map(np.shape, safe.bounds(support)))
         if shape and read_function("cdf", cdf, shape, support.is_discrete)[1] not in (shape, ()):
             raise ValueError(f"cdf must work elementwise, and give one probability for each point of shape {shape}.")
@@ -128,7 +139,7 @@ class InverseTransform(FunctionLaw):
         """The log of the mass at an atom or on a discrete support, and of the density elsewhere."""
         cdf = self._read()
         # A CDF that has passed its checks can be NaN only by overflow, beyond all of its mass.
-        return log_prob(cdf, self._points(value), -np.inf if is_known(cdf) else np.nan)
+        return log_prob(cdf, self._points(value), -np.inf if is_known(cdf) else np.nan, self._python)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         cdf = self._read()

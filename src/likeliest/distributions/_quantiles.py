@@ -1,5 +1,6 @@
 """Checking a CDF, and inverting it by bisection of the floats themselves."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -49,7 +50,13 @@ class Cdf:
         return self.each(Cdf._at, x)
 
     def _at(self, x: Array) -> Array:
-        x = jnp.floor(x) if self.is_discrete else x
+        if self.is_discrete:
+            x = jnp.floor(x)
+        elif ("add", "floor") in itertools.pairwise(self.function.operations()):
+            # floor(x + 1) jumps just short of some integers, where the sum rounds up, which would move their atoms.
+            whole = jnp.ceil(x)
+            gap = 2.0**-51 * jnp.maximum(jnp.abs(whole), 1)
+            x = jnp.where((x < whole) & (x > whole - gap), whole - gap, x)
         inside = jnp.where(x < self.low, self.low, jnp.where(x > self.high, self.high, x))
         return jnp.where(x < self.low, 0.0, self.function(inside))
 

@@ -6,16 +6,15 @@ underflows at 38. A density of 0 there would make an outlier impossible, and an 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend import core
 from jax.scipy.special import betaln, xlog1py, xlogy
 
-from likeliest._runtime.traced import apply_equation
+from likeliest._runtime.traced import apply_equation, run_jaxpr
 
 _LEAST_SCALE = -1e300
 
@@ -66,21 +65,16 @@ def carry(
 ) -> tuple[Array, Any]:
     """Run a function with something extra beside each value that depends on ``x``, and None beside the others."""
 
-    def run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr, constants = closed.jaxpr, [(constant, None) for constant in closed.consts]
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+    def through_calls(equation: Any, inputs: list[Any]) -> list[Any]:
+        if equation.primitive.name == "jit":
+            return run_jaxpr(_body(equation), inputs, through_calls)
+        return step(equation, list(map(_paired, inputs)))
 
-        def read(atom: Any) -> Any:
-            return (atom.val, None) if isinstance(atom, core.Literal) else known[atom]
+    return _paired(run_jaxpr(jax.make_jaxpr(lambda x: function(x))(x), [(x, extra)], through_calls)[0])
 
-        for equation in jaxpr.eqns:
-            inputs = [read(atom) for atom in equation.invars]
-            is_call = equation.primitive.name == "jit"
-            outputs = run(_body(equation), inputs) if is_call else step(equation, inputs)
-            known.update(zip(equation.outvars, outputs))
-        return [read(atom) for atom in jaxpr.outvars]
 
-    return run(jax.make_jaxpr(lambda x: function(x))(x), [(x, extra)])[0]
+def _paired(value: Any) -> tuple[Any, Any]:
+    return value if isinstance(value, tuple) else (value, None)  # a constant comes bare
 
 
 def _body(call: Any) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from inspect import getfullargspec
 from typing import Any
 
 import jax
@@ -23,6 +24,14 @@ _TRACING_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+# A set-up runs once, so optimising it would cost more than it saves. JAX 0.10's older emitters compile far sooner.
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+
+
+class CannotTrace(TypeError):
+    """A user's function needs the value of its argument."""
 
 
 class FunctionLaw(dist.Distribution):
@@ -73,7 +82,7 @@ def read_function(name: str, function: Any, shape: Shape, is_discrete: bool) -> 
                 raise
             return int, result_shape(int)  # it may index a table with the value
     except _TRACING_ERRORS as error:
-        raise TypeError(
+        raise CannotTrace(
             f"{name} cannot be compiled. Write it with jax.numpy and jax.scipy in place of NumPy, SciPy and math, "
             "and with jnp.where in place of if."
         ) from error
@@ -91,7 +100,7 @@ def as_floats(value: Any) -> Any:
 
 def staged(function: Callable[..., Any]) -> Callable[..., Any]:
     """A :func:`kernel` that may also be called under JAX's transformations."""
-    outermost, nested = kernel(function), jax.jit(function, static_argnames=_keywords(function))
+    outermost, nested = kernel(function), jax.jit(function, static_argnames=getfullargspec(function).kwonlyargs)
 
     @functools.wraps(function)
     def call(*args: Any, **static: Any) -> Any:
@@ -101,11 +110,6 @@ def staged(function: Callable[..., Any]) -> Callable[..., Any]:
             return outermost(*args, **static)
 
     return call
-
-
-def _keywords(function: Callable[..., Any]) -> tuple[str, ...]:
-    code = function.__code__
-    return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
 
 
 class _Content:
@@ -129,8 +133,7 @@ def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
     Traced arguments may change at every step of a chain, so they get a lighter search.
     """
     light = jax.jit(functools.partial(function, thorough=False))
-    # It runs once, so optimising it would cost more than it saves.
-    full = jax.jit(functools.partial(function, thorough=True), compiler_options={"xla_backend_optimization_level": 0})
+    full = jax.jit(functools.partial(function, thorough=True), compiler_options=_QUICK_TO_COMPILE)
 
     @functools.lru_cache(maxsize=32)
     def remembered(content: _Content) -> Any:

@@ -1,0 +1,136 @@
+"""A CDF that JAX cannot trace, such as SciPy's, which compiled code calls back."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
+
+from likeliest._laws.protocol import Shape
+from likeliest.distributions._density import LEAST_ATOM
+from likeliest.distributions._quantiles import LEAST
+
+_PROBES = np.array([-1e3, -1.5, 0.0, 0.25, 0.75, 1.5, 3.0, 10.0, 1e3])
+
+
+@dataclass(frozen=True)
+class PythonCdf:
+    """Its methods with an underscore take and return NumPy arrays; the others are for JAX."""
+
+    function: Callable[[Any], Any]
+    shape: Shape
+    takes_arrays: bool
+    is_discrete: bool
+
+    def __call__(self, x: Array) -> Array:
+        return _cdf(self, jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.shape)))
+
+    def log_prob(self, x: Array) -> Array:
+        return _log_prob(self, x)
+
+    def _at_one(self, x: float) -> float:
+        try:
+            return self.function(int(x) if self.is_discrete else x)
+        except (ArithmeticError, ValueError):  # what `math` raises where NumPy gives NaN
+            return np.nan
+
+    def _at(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray((self.function if self.takes_arrays else np.vectorize(self._at_one, [float]))(x), float)
+
+    def _stride(self, x: np.ndarray, level: np.ndarray) -> np.ndarray:
+        """The longest power of 2 over which the CDF is nearly straight, at whatever scale."""
+        tail = np.minimum(level, 1 - level)
+        rise = np.where(tail > 0, np.minimum(tail / 2, 4e-4 * tail ** (2 / 3)), 1e-7)
+        stride = np.full(x.shape, LEAST)
+        for power in 2 ** np.arange(10, -1, -1):
+            longer = np.ldexp(stride, power)
+            stride = np.where(self._at(x + longer) - self._at(x - longer) <= rise, longer, stride)
+        return stride
+
+    def _log_prob(self, x: np.ndarray) -> np.ndarray:
+        owner = getattr(self.function, "__self__", None)
+        exact = [getattr(owner, name)(x) for name in ("logpmf", "logpdf") if hasattr(owner, name)]
+        if exact and self.function.__name__ == "cdf":
+            return np.where(exact[0] > -np.inf, exact[0], exact[-1])  # SciPy's newer laws have both
+        level = self._at(x)
+        if self.is_discrete:
+            return np.where(x == np.floor(x), np.log(level - self._at(x - 1)), -np.inf)
+        least = np.maximum(np.spacing(np.abs(x)), LEAST)
+        step = np.maximum(self._stride(x, level) / 64, least)
+
+        def one_side(step: np.ndarray) -> np.ndarray:
+            near, far = ((self._at(point) - level) / (point - x) for point in (x + step, x + 4 * step))
+            return np.where(near < 2 * far, near, 0.0)  # or else it holds a jump
+
+        left, right = one_side(-step), one_side(step)
+        slope = np.where(np.abs(left - right) < (left + right) / 8, (left + right) / 2, np.maximum(left, right))
+        jump = self._at(x + 2 * least) - self._at(x - 2 * least)
+        return np.log(np.where(jump > 16 * slope * least + np.where(slope > 0, LEAST_ATOM, 0.0), jump, slope))
+
+    def _score(self, x: np.ndarray) -> np.ndarray:
+        step = np.maximum(self._stride(x, self._at(x)) / 4, np.spacing(np.abs(x)))
+        score = (self._log_prob(x + step) - self._log_prob(x - step)) / ((x + step) - (x - step))
+        return np.nan_to_num(score, posinf=0.0, neginf=0.0)
+
+
+@dataclass(frozen=True)
+class _Callback:
+    """Equal for equal methods, so that they share compiled code."""
+
+    cdf: PythonCdf
+    method: Callable[[PythonCdf, np.ndarray], np.ndarray]
+
+    def __call__(self, context: Any, output: Any, x: Any) -> None:
+        with np.errstate(all="ignore"):
+            np.asarray(output)[...] = self.method(self.cdf, np.asarray(x).copy())
+
+    def apply(self, x: Array) -> Array:
+        # pure_callback would pass JAX arrays, and reading those can wait on the threads that are waiting for us.
+        return buffer_callback(self, jax.ShapeDtypeStruct(x.shape, float), vmap_method="expand_dims")(x)
+
+
+def _with_slope(method: Any, slope: Callable[[PythonCdf, Array], Array]) -> Callable[[PythonCdf, Array], Array]:
+    call = jax.custom_jvp(lambda cdf, x: _Callback(cdf, method).apply(x), nondiff_argnums=(0,))
+    call.defjvp(lambda cdf, x, change: (call(cdf, *x), slope(cdf, *x) * change[0]))
+    return call
+
+
+_log_prob = _with_slope(PythonCdf._log_prob, lambda cdf, x: _Callback(cdf, PythonCdf._score).apply(x))
+_cdf = _with_slope(PythonCdf._at, lambda cdf, x: jnp.exp(_log_prob(cdf, x)))
+
+
+def _refuse_endless(owner: Any) -> None:
+    """Without a formula SciPy integrates, or adds up, the density anew for each point, however far out."""
+    from scipy import stats  # a slow import
+
+    method = getattr(type(getattr(owner, "dist", owner)), "_cdf", None)
+    if method is stats.rv_continuous._cdf or (method is stats.rv_discrete._cdf and np.isinf(owner.support()).any()):
+        raise TypeError(
+            "SciPy has no formula for this cdf, so inverting it is too slow. Give AcceptReject its density."
+        )
+
+
+def read_python_cdf(function: Callable[[Any], Any], is_discrete: bool) -> PythonCdf | None:
+    """None if the function uses JAX as well, which a callback must not, or closes over traced values."""
+    _refuse_endless(getattr(function, "__self__", None))
+    one_by_one, values = PythonCdf(function, (), False, is_discrete), []
+    probes = np.floor(_PROBES) if is_discrete else _PROBES
+    try:
+        with np.errstate(all="ignore"):
+            work = jax.make_jaxpr(lambda: values.extend(np.asarray(one_by_one._at_one(x), float) for x in probes))()
+    except jax.errors.JAXTypeError:
+        return None
+    if work.eqns:
+        return None
+    expected = np.stack(np.broadcast_arrays(*values))
+    together = PythonCdf(function, expected.shape[1:], True, is_discrete)
+    with np.errstate(all="ignore"), contextlib.suppress(TypeError, ValueError, IndexError):
+        found = together._at(np.broadcast_to(probes, expected.T.shape).T.copy())
+        if found.shape == expected.shape and np.allclose(found, expected, equal_nan=True):
+            return together
+    return None if together.shape else one_by_one
