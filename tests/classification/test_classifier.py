@@ -227,7 +227,7 @@ def test_other_bad_observations():
         lk.Classifier([dist.Poisson(2.0), dist.Poisson(3.0)]).predict_proba([1, 2, 2.5])
     with pytest.raises(ValueError, match="Population 1 has an infinite density at row 0"):
         lk.Classifier([dist.Beta(2.0, 2.0), dist.Beta(0.5, 0.5)]).predict(0.0)
-    with pytest.raises(ValueError, match=r"x has shape \(4, 2\)"):
+    with pytest.raises(ValueError, match=r"x has shape \(4, 2\), but one observation has shape \(3,\)\. Pass"):
         lk.Classifier(GAUSSIANS).predict(np.zeros((4, 2)))
     with pytest.raises(ValueError, match="two Gaussian populations with one covariance"):
         lk.Classifier(UNEQUAL).discriminant(0.0)
@@ -240,6 +240,7 @@ def test_a_rough_predictive_density_warns_only_where_it_could_matter(recwarn):
     draws = np.random.default_rng(0).normal(0, 0.3, 1000)
     rule = lk.Classifier([lk.Hypothesis(located, posterior={"mean": draws + shift}) for shift in (0, 20)])
     assert rule.predict([0.0, 20.0]).tolist() == [0, 1]
+    assert rule.predict_proba([0.0, 20.0]).round(9).to_numpy().tolist() == [[1, 0], [0, 1]]
     assert not recwarn
     with pytest.warns(lk.ConvergenceWarning, match="Monte Carlo error"):
         rule.predict(10.0)

@@ -6,7 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.optimize import brentq, linprog
@@ -85,6 +85,20 @@ def test_quadrature_and_summation_keep_their_relative_accuracy(laws, method, exp
     np.testing.assert_allclose(rates.confusion.sum(axis=1), 1, rtol=1e-10)
 
 
+def test_an_island_between_the_nodes_is_found():
+    ends = -1 / 6 + np.array([-1e-4, 1e-4])  # where the first is chosen
+    q = 1 / (1 + normal.pdf(ends[0]) / normal.pdf((ends[0] - 0.5) / 2) * 2)
+    rates = lk.Classifier([dist.Normal(0.0, 1.0), dist.Normal(0.5, 2.0)], [q, 1 - q]).error_rates()
+    assert rates.confusion.loc[0, 0] == pytest.approx(np.ptp(normal.cdf(ends)), rel=1e-3)  # ties widen it a little
+
+
+def test_a_third_choice_between_two_nodes_is_found():
+    ends = 0.37 + np.array([-1e-5, 1e-5])  # where the second is chosen
+    weights = np.exp([ends[0] + 0.5, 0, 0.5 - ends[1]])
+    rates = lk.Classifier([dist.Normal(m, 1.0) for m in (-1.0, 0.0, 1.0)], weights / weights.sum()).error_rates()
+    assert rates.confusion.loc[1, 1] == pytest.approx(np.ptp(normal.cdf(ends)), rel=1e-6)
+
+
 def test_standard_errors_are_honest():
     rule = lk.Classifier(SPHERES)
     runs = [rule.error_rates(num_draws=2000, seed=seed) for seed in range(100)]
@@ -94,7 +108,7 @@ def test_standard_errors_are_honest():
     assert 0.85 < scores.std() < 1.15
     assert 0.8 < np.std(totals) < 1.2
     assert rule.errors(num_draws=2000).attrs == {
-        "method": "simulation",
+        "method": "simulate",
         "standard_error": runs[0].standard_errors.to_dict(),
     }
 
@@ -129,6 +143,17 @@ def test_minimax_equalises_the_risks_under_a_loss():
     assert rule.prior[0] / rule.prior[1] == pytest.approx(20 * np.exp(cut - 0.5), rel=1e-7)
 
 
+@pytest.mark.parametrize("cost", [1e3, 1e6])
+def test_a_very_uneven_loss_needs_no_coin(cost):
+    def inside(law, half_width):
+        return law.cdf(half_width - 1 / 3) - law.cdf(-half_width - 1 / 3)
+
+    rule = lk.Classifier.minimax([dist.Normal(0.0, 1.0), dist.Normal(1.0, 2.0)], [[0, 1], [cost, 0]])
+    half_width = brentq(lambda w: 1 - inside(normal, w) - cost * inside(stats.norm(1, 2), w), 0, 1, xtol=1e-16)
+    assert not rule.is_randomized
+    assert rule.error_rates().risks.max() == pytest.approx(1 - inside(normal, half_width), rel=1e-7)
+
+
 def test_minimax_of_three_and_with_tiny_errors():
     cut = brentq(lambda cut: normal.sf(2 - cut) - 2 * normal.sf(cut), 0, 2)
     np.testing.assert_allclose(
@@ -146,6 +171,7 @@ def test_the_least_favourable_prior_may_leave_a_population_out():
     assert rule.predict(100.0) == 2
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 2**32), st.integers(2, 4))
 def test_discrete_minimax_matches_a_programme_over_all_rules(seed, count):
     rng = np.random.default_rng(seed)

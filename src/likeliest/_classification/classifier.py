@@ -151,17 +151,18 @@ class Classifier:
         """
         rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._populations, self._columns)
         labels, (rule, *others) = self._populations.label_array, self._mixture.rules
-        choices = np.empty(data.count, np.min_scalar_type(len(labels)))
+        choices = np.empty(data.count, int)
         if self._linear and len(labels) == 2 and not others and rule.log_stakes is not None and rule.prior.all():
             limit = rounding(max(abs(rule.threshold), self._linear.distances[0])) - rule.threshold
             for place, ratios in data.log_ratios(self._linear):
-                np.greater(ratios[0], limit, out=choices[place].view(bool))
+                np.greater(ratios[0], limit, out=choices[place])
         else:
-            for place, log_densities in data.log_densities(self._linear, rng, self.is_randomized):
+            blocks = data.log_densities(self._linear, rule, rng, only_to_choose=True, as_tabulated=bool(others))
+            for place, log_densities in blocks:
                 choices[place] = self._mixture.choose(log_densities, rng)
         if data.is_one:
             return self._populations.labels[choices[0]]
-        return choices.astype(int) if isinstance(self._populations.labels, range) else labels.take(choices)
+        return choices if isinstance(self._populations.labels, range) else labels.take(choices)
 
     def predict_proba(self, x: Any, seed: Seed = 0) -> pd.DataFrame:
         """The posterior probability of each population (columns) for each observation (rows).
@@ -170,7 +171,7 @@ class Classifier:
         """
         rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._populations, self._columns)
         chances = np.empty((len(self._bayes.prior), data.count))
-        for place, log_densities in data.log_densities(self._linear, rng):
+        for place, log_densities in data.log_densities(self._linear, self._bayes, rng):
             chances[:, place] = self._bayes.posterior(log_densities)
         return pd.DataFrame(chances.T, data.index, self._populations.index, copy=False)
 

@@ -19,6 +19,7 @@ for _version in range(2):
 _NODES, _RULES, _MIDDLE = (1 + _NODES) / 2, _RULES / 2, 3
 _MOST_PIECES, _MOST_ROUNDS, _MOST_CELLS = 32, 12, 2**17
 _MOST_UNRESOLVED = 0.02
+_PARTS, _MOST_FOLLOWED, _LEAST_DIP = np.linspace(0, 1, 128), 256, 1e-10
 
 
 def on_the_line(laws: Laws, is_discrete: bool) -> "Points | Line | None":
@@ -128,14 +129,42 @@ class Line:
         return masses @ np.eye(len(rule.prior))[choices]
 
     def _boundaries(self, rule: Rule, choices: np.ndarray) -> np.ndarray:
-        """Where the choice changes between two nodes, found by cutting the gap into many parts at a time."""
-        changes = np.flatnonzero(choices[1:] != choices[:-1])
-        changes = changes[self._has_mass[changes] | self._has_mass[changes + 1]]
-        low, high, each = self._probes[changes], self._probes[changes + 1], np.arange(len(changes))
-        for _ in range(self._rounds if len(changes) else 0):
-            x = _subdivide(low, high, np.linspace(0, 1, 128))
-            differs = rule.choose(_log_densities(self._laws, x.ravel())).reshape(x.shape) != choices[changes, None]
-            differs[:, 0], differs[:, -1] = False, True
-            first = differs.argmax(1)
-            low, high = x[each, first - 1], x[each, first]
-        return (low + high) / 2
+        """Where the choice changes, found by cutting the gap between two nodes into many parts at a time."""
+        is_open = (choices[1:] != choices[:-1]) & (self._has_mass[1:] | self._has_mass[:-1])
+        gaps = np.flatnonzero(is_open)[:, None] + np.arange(2)
+        before, inside, after, own, other = self._islands(rule, choices)
+        ends = np.vstack([self._probes[gaps], np.c_[before, inside], np.c_[inside, after]])
+        at_ends = np.vstack([choices[gaps], np.c_[own, other], np.c_[other, own]])
+        for _ in range(self._rounds if len(ends) else 0):
+            x = _subdivide(ends[:, 0], ends[:, 1], _PARTS)
+            found = rule.choose(_log_densities(self._laws, x.ravel())).reshape(x.shape)
+            found[:, [0, -1]] = at_ends
+            # Other choices may lie between the two. Where very many do, it is rounding that is breaking a tie.
+            is_change = found[:, 1:] != found[:, :-1]
+            rows, places = np.nonzero(is_change & (is_change.cumsum(1) <= max(_MOST_FOLLOWED // len(ends), 1)))
+            pairs = rows[:, None], places[:, None] + np.arange(2)
+            ends, at_ends = x[pairs], found[pairs]
+        return ends.mean(1)
+
+    def _islands(self, rule: Rule, choices: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Stretches of another choice that hide between nodes, where the lead of the usual one dips.
+
+        For each: a node before it, a point inside it, a node after it, the usual choice and the other.
+        """
+        x, lead = self._probes, rule.lead(self._at_probes, choices)
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            slopes = np.diff(lead) / np.diff(x)
+            depth = np.maximum(-slopes[:-1], slopes[1:]) * (x[2:] - x[:-2])
+            is_dip = (slopes[:-1] <= 0) & (slopes[1:] > 0) & (depth > lead[1:-1].clip(_LEAST_DIP)) & (depth < np.inf)
+        is_dip &= (choices[:-2] == choices[1:-1]) & (choices[2:] == choices[1:-1]) & self._has_mass[1:-1]
+        dips = np.flatnonzero(is_dip) + 1
+        before, inside, after, own = x[dips - 1], x[dips], x[dips + 1], choices[dips]
+        low, high, other, each = before, after, own, np.arange(len(dips))
+        for _ in range(-(-self._rounds // 2) if len(dips) else 0):
+            points = _subdivide(low, high, _PARTS)
+            at_points = _log_densities(self._laws, points)
+            leads = rule.lead(at_points.reshape(len(at_points), -1), own.repeat(len(_PARTS))).reshape(points.shape)
+            least = np.nan_to_num(leads[:, 1:-1], nan=np.inf).argmin(1) + 1
+            low, inside, high = (points[each, least + side] for side in (-1, 0, 1))
+            other = rule.choose(at_points[:, each, least])
+        return tuple(values[other != own] for values in (before, inside, after, own, other))

@@ -10,8 +10,10 @@ import pandas as pd
 from likeliest._classification.gaussian import Linear
 from likeliest._classification.measure import common_kind
 from likeliest._classification.populations import Populations
+from likeliest._classification.predictive import estimate_into
+from likeliest._classification.rule import Rule
 from likeliest._hypothesis.belief import Uncertain
-from likeliest._hypothesis.hypothesis import log_predictive, warn_if_rough
+from likeliest._hypothesis.hypothesis import warn_if_rough
 from likeliest._hypothesis.pool import Pool
 from likeliest._hypothesis.read import Samples, read_labelled
 from likeliest._laws.evaluate import block_sizes, row_width, score_rows
@@ -22,7 +24,6 @@ from likeliest._runtime.precision import require_float64
 _NAME = Names("x", [None])
 _LINEAR_PRODUCTS = 2**18  # few enough that BLAS does not stop to wake its other threads
 _MOST_LOG_DENSITIES = 2**23
-_OUT_OF_REACH = 12.0
 
 
 class Observations:
@@ -63,12 +64,18 @@ class Observations:
             yield place, ratios
 
     def log_densities(
-        self, linear: Linear | None, rng: np.random.Generator, as_tabulated: bool = False
+        self,
+        linear: Linear | None,
+        rule: Rule,
+        rng: np.random.Generator,
+        only_to_choose: bool = False,
+        as_tabulated: bool = False,
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of shape (populations, rows), apart from a constant for each row.
 
-        A predictive density is estimated for these rows. A rule that randomises needs it ``as_tabulated`` for the
-        error rates instead, because the least change would move values off its boundary.
+        A predictive density is estimated for these rows; ``only_to_choose``, no better than ``rule`` needs. A rule
+        that randomises needs it ``as_tabulated`` for the error rates instead, because the least change would move
+        values off its boundary.
         """
         if linear:
             for place, ratios in self.log_ratios(linear):
@@ -83,20 +90,20 @@ class Observations:
         for start in range(0, self.count, size):
             place = slice(start, start + size)
             found = np.empty((len(readings), min(size, self.count - start)))
-            errors = np.zeros(found.shape)
+            pooled = {}
             for index, (samples, law) in enumerate(readings):
                 rows = _slice(samples, place)
                 if isinstance(law, Law):
                     found[index] = score_rows(law.log_density, rows)
                 else:
                     _require_finite(rows, start)
-                    found[index], errors[index] = log_predictive(pools[index], rows)
+                    pooled[index] = pools[index], rows
+            if pooled:
+                warn_if_rough(estimate_into(found, pooled, rule, only_to_choose), stacklevel=3)
             if not np.isfinite(found.max(0)).all():
                 for samples, _ in readings:
                     _require_finite(_slice(samples, place), start)
                 raise self._unrankable(found, start)
-            if pools:  # a density that is far below another need not be accurate
-                warn_if_rough(errors * (found + 3 * errors > found.max(0) - _OUT_OF_REACH), stacklevel=3)
             yield place, found
 
     def _unrankable(self, log_densities: np.ndarray, start: int) -> ValueError:

@@ -33,7 +33,7 @@ class ErrorRates:
     bayes_risk, bayes_risk_standard_error
         Their average under the classifier's prior, and its error.
     method
-        ``"exact"``, ``"quadrature"``, ``"summation"`` or ``"simulation"``.
+        ``"exact"``, ``"quadrature"``, ``"summation"`` or ``"simulate"``.
     num_draws
         How many observations were simulated from each population.
     notes

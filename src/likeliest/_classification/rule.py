@@ -50,6 +50,16 @@ class Rule:
         costs = self.regret.T @ self.posterior(log_densities)
         return _first_not(costs[:-1] > costs.min(0) * (1 + np.minimum(rounding(log_densities.max(0)), 1e-3)))
 
+    def lead(self, log_densities: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """The log of the factor by which each given choice costs less than the best other; NaN if that is unknown."""
+        is_own = np.arange(len(self.prior))[:, None] == choices
+        with np.errstate(invalid="ignore"):
+            if self.log_stakes is not None:
+                merits = log_densities + self.log_stakes[:, None]
+            else:
+                merits = -_log(self.regret.T @ self.posterior(log_densities))
+            return np.where(is_own, merits, -np.inf).max(0) - np.where(is_own, -np.inf, merits).max(0)
+
     def _joint(self, log_densities: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         joint = log_densities + log_weights[:, None]
         top = joint.max(0)

@@ -50,7 +50,7 @@ def tabulate(laws: Laws, method: str, num_draws: Any, rng: np.random.Generator, 
             f"num_draws times the square of their number must be at most {_MOST_KEPT:,}."
         )
     blocks = simulated_blocks(laws, num_draws, rng)
-    return Points(list(blocks) if reused else blocks, "simulation", num_draws)
+    return Points(list(blocks) if reused else blocks, "simulate", num_draws)
 
 
 def usual_draws(laws: Laws) -> int:
