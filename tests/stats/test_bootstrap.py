@@ -109,7 +109,7 @@ def test_two_observations():
     assert tuple(bootstrap_interval([1, 3], method="studentized")) == (-np.inf, np.inf)
 
 
-@given(st.sampled_from(METHODS), st.sampled_from([0, -1e3, 1e9]), st.sampled_from([1e-100, 1, -3, 1e100]))
+@given(st.sampled_from(METHODS), st.sampled_from([0, -1e3, 1e9]), st.sampled_from([1e-200, 1, -3, 1e200]))
 def test_intervals_follow_a_change_of_origin_and_units(method, origin, unit):
     plain, moved = (bootstrap_interval(x, method=method) for x in (SKEWED, unit * (origin + SKEWED)))
     np.testing.assert_allclose(np.sort(np.array([*moved]) / unit - origin), [*plain], atol=1e-5)
@@ -146,6 +146,8 @@ def test_rows_of_a_table_stay_together():
     table = pd.DataFrame({"a": SKEWED, "b": 2 * SKEWED}, index=np.arange(N)[::-1])
     for ratio in (lambda rows: rows[:, 1].sum() / rows[:, 0].sum(), lambda rows: rows["b"].sum() / rows["a"].sum()):
         assert tuple(bootstrap_interval(table, ratio, method="basic")) == (2, 2)
+    with pytest.raises(ValueError, match=r"asks for the column 'c', but x has only \['a', 'b'\]"):
+        bootstrap_interval(table, lambda rows: rows["c"].sum())
     for form in (table["a"], table[["a"]], list(SKEWED), jnp.asarray(SKEWED)):
         assert tuple(bootstrap_interval(form)) == tuple(bootstrap_interval(SKEWED))
 

@@ -112,6 +112,11 @@ def test_covariates_are_averaged_over(law, weights):
     pd.testing.assert_frame_equal(fisher_information(hypothesis, {"w": [0, 1]}), table)
 
 
+def test_a_probability_within_rounding_of_one_keeps_its_information():
+    table = fisher_information(regression(lambda t: dist.Bernoulli(logits=t)), {"w": [40, 1]}, example={"x": COVARIATE})
+    assert table.iloc[0, 0] == pytest.approx(np.exp(-40 - COVARIATE).mean(), rel=1e-12, abs=0)
+
+
 def test_a_simulated_information_has_an_honest_error():
     def chain(x=None, y=None):
         numpyro.sample("x", dist.Normal(numpyro.param("m", 0.0)), obs=x)

@@ -201,6 +201,8 @@ def _read_function(shape: tuple[int, ...], columns: list[Any], function: Any, n:
             raise
         try:
             return read_statistic(lambda rows: function(dict(zip(columns, rows.reshape(n, -1).T))), (n, *shape), name)
+        except KeyError as missing:
+            raise ValueError(f"{name} asks for the column {missing}, but x has only {columns}.") from None
         except TypeError:
             raise error from error.__cause__
 
@@ -216,7 +218,8 @@ def _left_out(resampler: Resampler, read: Reader, statistic: Any) -> np.ndarray:
 def _error_of_mean(block_size: int, rows: jax.Array) -> jax.Array:
     """From the means of the blocks, which are independent in a resample."""
     means = rows[: len(rows) // block_size * block_size].reshape(len(rows) // block_size, -1).mean(1)
-    return (means - means[0]).std(ddof=1) * math.sqrt(block_size / len(rows))
+    unit = jnp.maximum(jnp.ptp(means), 1e-300)  # squares would underflow or overflow long before the data do
+    return unit * ((means - means[0]) / unit).std(ddof=1) * math.sqrt(block_size / len(rows))
 
 
 def _refuse(is_bad: np.ndarray, problem: str, samples: str) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.special import expit
 
 from likeliest._laws.evaluate import pad_rows, row_width
 from likeliest._laws.protocol import Rows
@@ -17,14 +18,7 @@ from likeliest._runtime.traced import Traced, trace
 from likeliest._scores.quadrature import scalar_points
 from likeliest.stats._parametric import Likelihood, Parametric
 
-_NATURAL_FAMILIES = (
-    dist.BernoulliLogits,
-    dist.BernoulliProbs,
-    dist.BinomialLogits,
-    dist.BinomialProbs,
-    dist.Exponential,
-    dist.Poisson,
-)
+_NATURAL_FAMILIES = (dist.BernoulliProbs, dist.BinomialProbs, dist.Exponential, dist.Poisson)
 _MOST_INTEGRALS = 1024
 _MEAN_SCORE_TOLERANCE = 1e-6
 
@@ -69,6 +63,9 @@ def by_formula(model: Parametric) -> np.ndarray | None:
 
 def _divergence(first: dist.Distribution, second: dist.Distribution) -> jax.Array | None:
     """The divergence between neighbours in one family, to second order."""
+    if type(first) in (dist.BernoulliLogits, dist.BinomialLogits):  # 1 - p would lose its digits as p nears 1
+        variance = getattr(first, "total_count", 1) * expit(first.logits) * expit(-first.logits)
+        return (second.logits - first.logits) ** 2 * variance / 2
     if type(first) in _NATURAL_FAMILIES:
         return (second.mean - first.mean) ** 2 / jnp.where(first.variance > 0, 2 * first.variance, 1)
     if type(first) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):

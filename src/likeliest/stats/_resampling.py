@@ -33,20 +33,23 @@ class _Batch:
 
     def __call__(self) -> Any:
         xp, n = self.data.__array_namespace__(), len(self.data)
-        numbers, blocks = self.first + xp.arange(self.size)[:, None], xp.arange(-(-n // self.block_size))
+        numbers, blocks = self.first + xp.arange(self.size)[:, None], -(-n // self.block_size)
+        rows = _below(n, self.states[:1], numbers // max(self.num_inner, 1), blocks)
         if self.num_inner:  # whole blocks as they were laid: one that spanned a joint would have lost its dependence
-            numbers, blocks = numbers // self.num_inner, _below(len(blocks), self.states[1:], numbers, blocks)
-        rows = _below(n, self.states[:1], numbers, blocks)
+            rows = xp.take_along_axis(rows, _below(blocks, self.states[1:], numbers, blocks), axis=1)
         if self.block_size > 1:
             rows = (rows[:, :, None] + xp.arange(self.block_size)).reshape(self.size, -1)[:, :n]
             rows = xp.where(rows < n, rows, rows - n)
-        return xp.take(self.data, xp.where(numbers < 0, xp.arange(n), rows), axis=0, mode="clip")
+        if not isinstance(self.first, int) or self.first < 0:
+            rows = xp.where(numbers < 0, xp.arange(n), rows)
+        return xp.take(self.data, rows, axis=0, mode="clip")
 
 
-def _below(bound: int, state: Any, numbers: Any, positions: Any) -> Any:
-    """Uniform integers, at these positions of the streams with these numbers, by one multiplication each."""
-    bits = numbers_at(numbers_at(state, numbers.view(np.uint64)), positions.view(np.uint64))
-    return ((bits >> 32) * bound >> 32).view(np.int64)
+def _below(bound: int, state: Any, numbers: Any, count: int) -> Any:
+    """``count`` uniform integers from the stream with each number, by one multiplication of 32 bits each."""
+    xp = numbers.__array_namespace__()
+    bits = numbers_at(numbers_at(state, numbers.view(np.uint64)), xp.arange(-(-count // 2), dtype=np.uint64))
+    return (bits.view(np.uint32).astype(np.uint64) * bound >> 32).view(np.int64)[:, :count]
 
 
 @dataclass(frozen=True)

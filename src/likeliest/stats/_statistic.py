@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend import core
 
 from likeliest._runtime.kernel import kernel, materialise
-from likeliest._runtime.traced import Traced, apply_equation, trace
+from likeliest._runtime.traced import Traced, apply_equation, run_jaxpr, trace
 
 _NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**18, 1024
 _MOST_STOPS = 8  # each one is compiled apart
@@ -33,7 +33,7 @@ def _median(samples: np.ndarray, axis: int) -> np.ndarray:
 
 # On a small sample these finish in NumPy long before XLA has compiled them, as it must for each size of sample.
 _IN_NUMPY = ((jnp.mean, np.mean), (jnp.median, _median), (jnp.std, np.std), (jnp.var, np.var))
-_SMALL_SAMPLE, _NUMBERS_IN_CACHE = 300, 2**13
+_SMALL_SAMPLE, _NUMBERS_IN_CACHE = 300, 2**15
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,10 @@ def read_statistic(function: Callable[..., Any], shape: tuple[int, ...], name: s
 
     try:
         traced = trace(scalar, jax.ShapeDtypeStruct(shape, float))
-    except (TypeError, IndexError, ValueError, AttributeError, KeyError) as error:
+    except (TypeError, IndexError, ValueError, AttributeError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
         raise TypeError(
-            f"{name} cannot be compiled by JAX for a float array of shape {shape}: {str(error).splitlines()[0]} "
+            f"{name} cannot be compiled by JAX for a float array of shape {shape}: {reason}. "
             "Write it with jax.numpy (jnp.median, not np.median), for any number of rows, and with jnp.where or "
             "where= in place of an if or a boolean index."
         ) from error
@@ -116,32 +117,17 @@ def _advance(function: Traced, batch: Batch, ordered: list[jax.Array], always: j
     """Given the results of the first few sorts: the operand of the next one, or else the statistic's values."""
     known, waiting = iter(ordered), []
 
-    def sort(operand: jax.Array) -> jax.Array:
-        result = next(known, None)
-        if result is None and len(ordered) < _MOST_STOPS:
-            waiting.append(operand)
-        return jnp.sort(operand) if result is None else result
+    def step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+        if equation.primitive.name == "jit":
+            return run_jaxpr(equation.params["jaxpr"], inputs, step)
+        if equation.primitive.name == "sort" and len(inputs) == 1:
+            axis = equation.params["dimension"]
+            if (result := next(known, None)) is not None:
+                return [jnp.moveaxis(result, -1, axis)]
+            if len(ordered) < _MOST_STOPS:
+                waiting.append(jnp.moveaxis(inputs[0], axis, -1))
+        return apply_equation(equation, inputs)
 
     samples = materialise(lambda: batch(), always)
-    (values,) = _run_with(sort, jax.make_jaxpr(jax.vmap(lambda rows: function(rows)))(samples), [samples])
+    (values,) = run_jaxpr(jax.make_jaxpr(jax.vmap(lambda rows: function(rows)))(samples), [samples], step)
     return (waiting[0], None) if waiting else (None, values)
-
-
-def _run_with(sort: Callable[[jax.Array], jax.Array], closed: Any, arguments: Sequence[Any]) -> list[Any]:
-    """Run a jaxpr with another function for each plain sort, which it applies along the last axis."""
-    values = dict(zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in closed.jaxpr.eqns:
-        name, inputs = equation.primitive.name, [read(atom) for atom in equation.invars]
-        if name == "sort" and len(inputs) == 1:
-            axis = equation.params["dimension"]
-            outputs = [jnp.moveaxis(sort(jnp.moveaxis(inputs[0], axis, -1)), -1, axis)]
-        elif name == "jit":
-            outputs = _run_with(sort, equation.params["jaxpr"], inputs)
-        else:
-            outputs = apply_equation(equation, inputs)
-        values.update(zip(equation.outvars, outputs))
-    return [read(atom) for atom in closed.jaxpr.outvars]
