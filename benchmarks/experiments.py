@@ -64,7 +64,8 @@ def vectorised(key, reference, samples, warmup=150, kept=1000):
 
 
 def our_ess():
-    from likeliest._simulation.cell import Batch, Cell
+    from likeliest._simulation.batch import Batch
+    from likeliest._simulation.cell import Cell
 
     weights = np.exp(Batch(Cell(scenario(SIZE)), (0,), slice(0, 256)).beliefs.draws.log_weights)
     return np.median(1 / np.square(weights).sum(1))

@@ -148,7 +148,25 @@ def test_repeated_values_do_not_break_kl():
     samples = {"rounded": x.round(1), "resampled": rng.choice(x, 1000), "stuck": np.where(x > 0, 0.1, x), "one": 0 * x}
     scores = lk.closest(samples, NORMAL, "kl").scores
     assert scores[["rounded", "resampled"]].abs().max() < 0.12
-    assert -np.inf < scores["one"] < scores["stuck"] < -0.5
+    assert -np.inf < scores["one"] < scores["stuck"] < -1
+    x = rng.normal(size=(3000, 5))
+    vectors = {"true": x[:300], "stuck": x[rng.integers(15, size=300)], "rounded": x.round()}
+    assert lk.closest(vectors, NORMAL_5, "kl").confidence_set() == ["true", "rounded"]
+
+
+def test_kl_near_the_edges_of_a_cube():
+    rng = np.random.default_rng(0)
+    samples = [rng.uniform(size=(2000, 5)), rng.beta(1.3, 1.3, (2000, 5))]
+    assert_within_errors(
+        lk.closest(samples, dist.Uniform(np.zeros(5), 1), "kl"), [0, -5 * stats.beta(1.3, 1.3).entropy()]
+    )
+
+
+def test_stein_sees_a_distant_sample_under_heavy_tails():
+    rng = np.random.default_rng(0)
+    assert lk.closest(
+        [rng.normal(200, 30, 300), rng.standard_t(3, 300)], dist.StudentT(3), "stein"
+    ).confidence_set() == [1]
 
 
 @given(st.floats(-8, 8), st.floats(-100, 100), st.sampled_from(ALL))
@@ -212,6 +230,7 @@ def regression(x, y=None):
         (np.eye(5), NORMAL_5, "ks", "scalar data.*'energy'"),
         *[([0.1, 0.2], Unnormalized(lambda x: -(x**2)), name, "'stein'") for name in ("energy", "kl", "ks")],
         ([0.1, 0.2], Unnormalized(lambda x: x**2), "stein", "does not fall off"),
+        ([[0.1, 2], [3, 4]], Unnormalized(lambda x: jnp.where(x[0] < x[1], -x @ x, -jnp.inf)), "stein", "not a box"),
         ([0.1, np.nan], NORMAL, "energy", "Sample 0 has a missing value in row 1"),
         ({"x": [1.0, 2.0], "y": [1.5, 2.5]}, regression, "energy", "conditions on 'x'"),
         ([0.1, 0.2], NORMAL, "predictive", "criterion must be one of 'energy'"),

@@ -6,6 +6,7 @@ from scipy import stats
 
 import likeliest as lk
 from likeliest._simulation import hypotheses
+from likeliest._simulation.cell import Cell
 
 NORMAL = dist.Normal(0, 1)
 
@@ -100,7 +101,39 @@ def test_each_criterion_is_judged_by_its_own_best_candidates():
     study = lk.experiment(scenario, {"n": [80]}, 100, criteria).squeeze()
     assert (study["risk"] <= 0.02).all()
     assert study["picked"].sel(candidate="true").round(1).to_numpy().tolist() == [0, 1, 1, 1, 1]
-    assert not lk.experiment(mirrored, {"n": [10]}, 100, ["predictive", "energy"])["risk"].any()
+    with pytest.warns(UserWarning, match="too close to be told apart"):
+        study = lk.experiment(mirrored, {"n": [10]}, 100, ["predictive", "kl", "energy"]).squeeze()
+    assert not study["risk"].any()
+    assert study["assumed_ties"].to_numpy().tolist() == [0, 0, 100]
+
+
+def spread(x=None):
+    numpyro.sample("x", dist.Normal(0, numpyro.sample("scale", dist.LogNormal(0, 0.3))), obs=x)
+
+
+def test_near_ties_mirror_images_and_rare_outliers_are_judged_rightly():
+    def picks_first(samples, hypothesis):
+        return 0
+
+    def risk(hypothesis, candidates, target):
+        study = lk.experiment(lambda n: lk.Scenario(hypothesis, candidates, n), {"n": [5]}, 50, [(picks_first, target)])
+        return study["risk"].item()
+
+    parts = dist.Normal(np.array([0.0, 300]), 1)
+    outliers = dist.MixtureSameFamily(dist.Categorical(np.array([1 - 1e-4, 1e-4])), parts)
+    assert risk(NORMAL, [dist.Normal(0.001, 1), NORMAL], "stein") == 1
+    assert risk(NORMAL, [dist.Normal(0.02, 1), dist.Normal(0.01, 1)], "kl") == 1
+    assert risk(NORMAL, [outliers, dist.Normal(0, 1.5)], "kl") == 1
+    assert risk(spread, [outliers, dist.Normal(0, 1.5)], "posterior") == 1
+    assert risk(spread, [dist.Normal(1, 1), dist.Normal(-1, 1)], "posterior") == 0
+
+
+def test_fits_whose_modes_vary_are_left_to_mcmc():
+    def cubic(x=None):
+        root = numpyro.sample("root", dist.Normal(0, 2))
+        numpyro.sample("x", dist.Normal(root**3 - 3 * root, 1), obs=x)
+
+    assert Cell(lk.Scenario(cubic, [NORMAL, NORMAL], 5, (cubic, 100))).refitter.start is None
 
 
 def test_candidates_with_priors_and_pilots_agree_with_risk():

@@ -5,12 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
 
 import likeliest as lk
 from likeliest._experiments import tasks
+from likeliest._experiments.identity import describe
+from likeliest._simulation.cell import Cell
+from likeliest._simulation.fingerprint import fingerprint, is_same
+from likeliest._simulation.rules import Rule
 
 GRID = {"n": [5, 10, 20]}
 
@@ -91,6 +96,29 @@ def test_the_store_of_a_different_study_is_refused_and_left_alone(tmp_path, chan
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_function_is_known_by_its_inner_code_and_the_values_that_it_reads():
+    def weighted(weights, log):
+        return lambda samples, hypothesis: log.append(1) or min(samples, key=lambda label: weights[label])
+
+    functions = [
+        lambda samples, hypothesis: min(samples, key=lambda label: samples[label].mean()),
+        lambda samples, hypothesis: min(samples, key=lambda label: samples[label].std()),
+        lambda samples, hypothesis: min(samples, key=lambda label: -samples[label].std()),
+        *(weighted(weights, []) for weights in (np.array([1, 2]), np.array([2, 1]), {0: 1}, {0: 2})),
+    ]
+    names = [describe(Rule("predictive", function)) for function in functions]
+    assert len(set(names)) == len(names)
+    assert describe(Rule("predictive", weighted({0: 2}, [1, 1]))) == names[-1]
+
+
+def test_a_rare_mode_is_part_of_a_laws_fingerprint():
+    def of(place):
+        parts = dist.Categorical(np.array([0.9999, 0.0001])), dist.Normal(np.array([0.0, place]), 1)
+        return fingerprint(Cell(lk.Scenario(dist.Normal(), [dist.MixtureSameFamily(*parts), dist.Normal()], 5)))
+
+    assert not is_same(of(20), of(60))
+
+
 def test_another_kind_of_file_is_not_overwritten(tmp_path):
     (path := tmp_path / "notes.txt").write_text("my notes")
     with pytest.raises(ValueError, match="not the store of a study"):
@@ -142,6 +170,8 @@ def test_a_cluster_gives_the_same_numbers_even_if_a_worker_dies(tmp_path, unbrok
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         study = lk.experiment(scenario, GRID, 600, ["predictive", nearest_mean], client=client)
+        with pytest.raises(lk.StudyError, match="other laws on a worker"):
+            lk.experiment(lambda n: scenario(n, float(os.getpid() == here)), {"n": [5]}, 10, client=client)
     assert marker.exists()
     assert study.identical(lk.experiment(scenario, GRID, 600, ["predictive", nearest_mean]))
     assert study["risk"].sel(criterion=["predictive"]).to_numpy().tolist() == unbroken["risk"].to_numpy().tolist()

@@ -2,6 +2,7 @@ import json
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 import workloads
@@ -100,3 +101,12 @@ def test_a_very_peaked_likelihood():
 def test_an_improper_prior_is_refused(prior):
     with pytest.raises(ValueError, match="prior of 'x' is improper"):
         lk.log_evidence(lambda: sample("y", dist.Normal(sample("x", prior)), obs=jnp.ones(3)))
+
+
+def test_a_likelihood_without_its_constant_is_refused():
+    def model(x=None):
+        loc = numpyro.sample("loc", dist.Normal(0, 1))
+        numpyro.sample("x", lk.distributions.Unnormalized(lambda x: -((x - loc) ** 2)), obs=x)
+
+    with pytest.raises(ValueError, match="'x' lacks its constant"):
+        lk.log_evidence(model, np.zeros(3))

@@ -310,3 +310,12 @@ def test_the_gallery(name):
 def test_the_gallerys_fixed_model():
     model = runpy.run_path(str(MODELS / "fisher.py"))["known_mean"]
     assert lk.risk(model, [model, dist.Normal(2)], 5).value == pytest.approx(9.8993028e-03)
+
+
+def test_the_risks_interval_covers_the_error_of_averaging_over_the_prior():
+    def model(x=None):
+        numpyro.sample("x", dist.Normal(numpyro.sample("mean", dist.Normal(0, 2)), 1), obs=x)
+
+    candidates = [dist.Normal(0.2, 1), dist.Normal(1.2, 1)]
+    low, high = lk.risk(model, candidates, 100).interval
+    assert low < lk.risk(dist.Normal(0, 5**0.5), candidates, 100).value < high < 1.5 * low

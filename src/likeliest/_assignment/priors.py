@@ -14,8 +14,9 @@ from likeliest._assignment.scoring import Scored, mean_scores, score_samples
 from likeliest._assignment.subsamples import subsamples
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
-from likeliest._hypothesis.predictive import BATCHES, CHUNK, matrices
+from likeliest._hypothesis.predictive import BATCHES, CHUNK
 from likeliest._hypothesis.read import Samples
+from likeliest._hypothesis.weighted import log_density_sums, weighted_log_density
 from likeliest._inference.diagnostics import ConvergenceWarning
 from likeliest._laws.protocol import Rows
 from likeliest._runtime.ties import rounding
@@ -177,6 +178,7 @@ def contests_won(
 
     ``first`` and ``second`` are the sums of its log densities, and of their squares, at one value of the parameters.
     """
+    first, second = np.where(is_excluded, 0, first), np.where(is_excluded, 0, second)
     means = np.where(is_excluded, -np.inf, first / sizes)
     variances = np.maximum(second - first**2 / sizes, 0) / np.maximum(sizes - 1, 1)
     # A sample that shows no spread of its own is given that of all the rows together.
@@ -195,24 +197,17 @@ def _posterior(
     pool: Pool, samples: Sequence[Rows], is_impossible: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, Moments, np.ndarray]:
     """The chance that each sample has the highest expected score, with the parameters drawn too."""
-    sizes, slabs = _sizes(samples), pool.plain().slabs
-    rows = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
-    owners = np.arange(len(sizes)).repeat(sizes)
-    row_sums, row_counts, sums = np.zeros(len(owners)), np.zeros(len(owners)), []
-    for slab in slabs:
-        is_real = np.isfinite(np.ravel(slab.log_weights))
-        own = np.zeros((3, len(is_real), len(sizes)))
-        for place, matrix in matrices(pool.density, slab, rows):
-            finite = np.isfinite(matrix) & is_real[:, None]
-            matrix = np.where(finite, np.maximum(matrix, -1e100), 0)
-            row_sums[place] += matrix.sum(0)
-            row_counts[place] += finite.sum(0)
-            present, starts = np.unique(owners[place], return_index=True)
-            for total, terms in zip(own, (matrix, matrix**2, ~finite)):
-                total[:, present] += np.add.reduceat(terms, starts, axis=1, dtype=float)
-        sums.append(own.reshape(3, BATCHES, CHUNK, -1))
-    first, second, excluded = np.concatenate(sums, axis=2)
-    is_excluded = (excluded > 0) | is_impossible
+    sizes, by_row, sums = _sizes(samples), [np.zeros(n) for n in _sizes(samples)], []
+    for slab in pool.plain().slabs:
+        draws, own = slab.for_samples(1), []
+        for total, rows in zip(by_row, samples):
+            unit = {name: column[None] for name, column in rows.items()}
+            total += weighted_log_density(pool.family, draws, unit)[0]
+            own.append(np.where(draws.log_weights > -np.inf, log_density_sums(pool.family, draws, unit, 2), np.inf))
+        sums.append(np.stack(own, axis=-1).reshape(2, BATCHES, CHUNK, -1))
+    first, second = np.concatenate(sums, axis=2)
+    is_excluded = ~np.isfinite(second) | is_impossible
+    first = np.where(is_excluded, 0, first)
     contested = ~is_excluded.all(-1)
     if not contested.any():
         raise ValueError(
@@ -220,7 +215,7 @@ def _posterior(
         )
     repeats = int(np.clip(_CONTESTS // first.size, 1, 32))
     wins = contests_won(first, second, is_excluded, sizes, repeats, rng).sum((0, 1))
-    moments = moments_of_runs(row_sums / np.maximum(row_counts, 1), sizes)
+    moments = moments_of_runs(np.concatenate(by_row), sizes)
     _, twins = np.unique(np.round([sizes, moments.mean, moments.squares], 10), axis=1, return_inverse=True)
     chances = (np.bincount(twins.ravel(), wins) / np.bincount(twins.ravel()))[twins.ravel()] / wins.sum()
     # What all the samples share at a draw cancels in any comparison of them.

@@ -205,7 +205,7 @@ class Assignment:
     def _shown(self, level: float) -> pd.DataFrame:
         table = self.summary(level)
         for name in ("probability", "typicality", "typicality_error"):
-            table[name] = table[name].map("{:.4f}".format)
+            table[name] = table[name].map(lambda p: "<0.0001" if 0 < p < 5e-5 else f"{p:.4f}")
         for name in table.columns.intersection(["standard_error", "monte_carlo_error"]):
             table[name] = table[name].map("{:.3g}".format)
         return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])

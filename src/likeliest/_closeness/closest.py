@@ -22,6 +22,7 @@ from likeliest._laws.protocol import Rows
 from likeliest._runtime.checks import check_choice
 from likeliest._runtime.precision import require_float64
 from likeliest._runtime.seeds import Seed, read_seed
+from likeliest._scores.atoms import jackknife_error
 
 CRITERIA: dict[str, Callable[[Space], Criterion]] = {
     "energy": Energy,
@@ -29,7 +30,6 @@ CRITERIA: dict[str, Callable[[Space], Criterion]] = {
     "kl": KullbackLeibler,
     "ks": KolmogorovSmirnov,
 }
-NEED_THE_SUPPORT = ("stein", "kl")
 
 
 def closest(
@@ -88,10 +88,14 @@ def closest(
     points = [as_points(data.complete_rows(index), dict(law.columns)) for index in range(len(data.sizes))]
     space = Space(law, points)
     measure = CRITERIA[criterion](space)
-    if criterion in NEED_THE_SUPPORT:
+    if measure.needs_support:
         checked = score_samples(space.law, data, omit)
         mean_scores(checked, data)
-    found = measure_possible(measure, points, checked.impossible == 0, entropy)
+    found = _measure_possible(measure, points, checked.impossible == 0, entropy)
+    if criterion == "kl" and space.law.versions:
+        found = found._replace(
+            monte_carlo_variance=found.monte_carlo_variance + [_pool_variance(space, x) for x in points]
+        )
     names = data.coordinates or [
         f"{name}[{index}]" if shape else name
         for name, shape in law.columns.items()
@@ -114,7 +118,25 @@ def _zero_if_finite(rows: Rows, owners: np.ndarray) -> np.ndarray:
     return np.where(np.logical_and.reduce(is_finite), 0.0, np.nan)
 
 
-def measure_possible(
+def _pool_variance(space: Space, points: np.ndarray) -> float:
+    """Of the mean log predictive density, from averaging over the parameters."""
+    assert space.law.versions
+    versions = space.law.versions(space.rows(points[:: -(-len(points) // 512)]))
+    return float(jackknife_error(versions.mean(0))) ** 2 if np.isfinite(versions).all() else 0.0
+
+
+def measure_simulated(
+    space: Space, measure: Criterion, samples: list[np.ndarray], entropy: tuple[int, ...]
+) -> Distances:
+    """The distances of samples that need no checks."""
+    is_possible = np.ones(len(samples), bool)
+    if measure.needs_support:
+        starts = np.cumsum([0, *map(len, samples[:-1])])
+        is_possible = np.logical_and.reduceat(space.log_density(np.vstack(samples)) > -np.inf, starts)
+    return _measure_possible(measure, samples, is_possible, entropy)
+
+
+def _measure_possible(
     measure: Criterion, samples: Sequence[np.ndarray], is_possible: np.ndarray, entropy: tuple[int, ...]
 ) -> Distances:
     """A sample that leaves the hypothesis's support is at an infinite distance."""

@@ -49,6 +49,8 @@ class Distances(NamedTuple):
 class Criterion(Protocol):
     """A distance from one hypothesis."""
 
+    needs_support: bool
+    """Whether a sample that leaves the hypothesis's support is at an infinite distance."""
     rate: float
     """The power of the size with which the pivot grows for a sample from another law."""
 

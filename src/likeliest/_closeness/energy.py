@@ -51,7 +51,7 @@ def _row_means(values: np.ndarray, line: _Line) -> np.ndarray:
 
 
 class Energy:
-    rate = 1.0
+    needs_support, rate = False, 1.0
 
     def __init__(self, space: Space) -> None:
         if space.why_no_draws:

@@ -8,17 +8,20 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.spatial import KDTree
-from scipy.special import digamma
+from scipy.special import digamma, ndtr
 
 from likeliest._closeness.distances import Distances, by_size, spread_of
 from likeliest._closeness.space import Space
+from likeliest._scores.coordinates import as_gaussian
 
 # With none of a point's effect on its neighbours the standard error is up to 30% too small; with all, 70% too large.
 _INDIRECT = 0.6
 _LEAST_BLOCK = 256
 _MOST_UNSEEN = 0.15
 _LEAST_RADIUS = 1e-9
+_NORMAL_SCORES = np.linspace(-3, 3, 13)
 
 
 def require_constant(space: Space, criterion: str) -> None:
@@ -42,33 +45,66 @@ def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _neighbour_log_density(points: np.ndarray) -> np.ndarray:
-    """Kozachenko and Leonenko's estimate at each point, up to a constant, and what the point adds to the others'.
+    """For each point: Kozachenko and Leonenko's estimate up to a constant, what it adds to the others', and its copies.
 
-    Repeats count as weight, not as nearness.
+    A few repeats count as weight, not as nearness. Enough to fill a whole neighbourhood show an atom.
     """
     (n, dimension), (first, codes, counts) = points.shape, _distinct(points)
     # More neighbours give less noise, but reach too far in a high dimension.
-    k = min(int(np.clip(0.7 * np.sqrt(n) / np.sqrt(dimension), 4, 12)), len(first) - 1)
+    k = min(int(np.clip(0.7 * np.sqrt(len(first) / dimension), 4, 12)), len(first) - 1)
     if not k:
-        return np.outer(np.full(n, -dimension * np.log(_LEAST_RADIUS) * (n > 1)), [1, 0])
+        return np.tile([-dimension * np.log(_LEAST_RADIUS) * (n > 1), 0, n], (n, 1))
     radii, near = KDTree(points[first], balanced_tree=False).query(points[first], min(k + 2, len(first)))
     log_volumes = dimension * np.log(np.maximum(radii[:, [k, -1]], _LEAST_RADIUS))
-    own = digamma(k) + np.log(counts[near[:, : k + 1]].mean(1)) - log_volumes[:, 0]
+    weights = counts[near[:, : k + 1]].mean(1) * np.maximum(counts / (k + 1), 1)
     added = np.bincount(near[:, 1 : k + 1].ravel(), np.diff(log_volumes).repeat(k), len(first))
-    return np.column_stack([own, added])[codes]
+    return np.column_stack([digamma(k) + np.log(weights / n) - log_volumes[:, 0], added, counts])[codes]
+
+
+class _Rounder:
+    """A map under which the hypothesis is about standard normal, since edges and long tails bias the estimate most."""
+
+    def __init__(self, space: Space) -> None:
+        points = space.standardise(space.typical)
+        self._curves: dict[int, PchipInterpolator] = {}
+        self._whitening = self._whiten(points, space.is_discrete)
+        is_full = self._whitening.shape[1] == space.dimension  # proportions fill one dimension fewer
+        if is_full and not space.why_no_draws and not as_gaussian(space.law.distribution):
+            knots = np.quantile(points, ndtr(_NORMAL_SCORES), axis=0).T
+            smooth = np.flatnonzero((np.diff(knots) > 1e-12).all(1) & ~space.is_discrete).tolist()
+            self._curves = {axis: PchipInterpolator(knots[axis], _NORMAL_SCORES) for axis in smooth}
+            self._whitening = self._whiten(self._bend(points)[0], space.is_discrete)
+
+    @staticmethod
+    def _whiten(points: np.ndarray, is_discrete: np.ndarray) -> np.ndarray:
+        bulk = points[(np.abs(points) < 10 + 1e6 * is_discrete).all(1)]
+        covariance = np.atleast_2d(np.cov(bulk.T)) if len(bulk) > 4 * points.shape[1] else np.eye(points.shape[1])
+        variances, axes = np.linalg.eigh(covariance + np.diag(is_discrete / 12))
+        kept = variances > 1e-11 * variances[-1]
+        return axes[:, kept] / np.sqrt(variances[kept])
+
+    def _bend(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, log_stretch = points.copy(), np.zeros(len(points))
+        for axis, curve in self._curves.items():
+            x, inner = points[:, axis], points[:, axis].clip(curve.x[0], curve.x[-1])
+            outer = np.diff(_NORMAL_SCORES)[0] / np.where(x < inner, curve.x[1] - curve.x[0], curve.x[-1] - curve.x[-2])
+            log_stretch += np.log(np.where(x == inner, np.maximum(curve(inner, 1), 1e-300), outer))
+            points[:, axis] = curve(inner) + outer * (x - inner)
+        return points, log_stretch
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The images of standardised points, and the log of the Jacobian up to a constant."""
+        bent, log_stretch = self._bend(points)
+        return bent @ self._whitening, log_stretch
 
 
 class KullbackLeibler:
+    needs_support = True
+
     def __init__(self, space: Space) -> None:
         require_constant(space, "kl")
         self.space, self.rate = space, 1.0 if space.is_discrete.all() else 0.5
-        bulk = space.standardise(space.typical)
-        bulk = bulk[(np.abs(bulk) < 10 + 1e6 * space.is_discrete).all(1)]
-        covariance = np.atleast_2d(np.cov(bulk.T)) if len(bulk) > 4 * space.dimension else np.eye(space.dimension)
-        variances, axes = np.linalg.eigh(covariance + np.diag(space.is_discrete / 12))
-        kept = variances > 1e-11 * variances[-1]  # proportions fill one dimension fewer
-        self._whitening = axes[:, kept] / np.sqrt(variances[kept])
-        self._longest_block = 2**14 if kept.sum() <= 3 else 2**12 if kept.sum() <= 8 else 2**10
+        self._longest_block = 2**14 if space.dimension <= 3 else 2**12 if space.dimension <= 8 else 2**10
         self._bias = functools.cache(self._neighbour_bias)
 
     def __call__(self, samples: Sequence[np.ndarray], entropy: tuple[int, ...]) -> Distances:
@@ -102,49 +138,79 @@ class KullbackLeibler:
         rise = np.maximum(fall, 2 / n)
         return Distances(value, np.array(n), variance, skewness, noise, rise, fall, value * unit, np.sqrt(noise) * unit)
 
-    def _spread_out(self, block: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Standard coordinates, with each count or coarsely rounded value moved at random within its own cell."""
-        points = self.space.standardise(block)
-        gaps = np.diff(np.sort(points, axis=0), axis=0)
-        cell = np.where(gaps > 1e-9, gaps, np.inf).min(0, initial=np.inf)
-        is_coarse = (gaps <= 1e-9).any(0) & (cell > 0.6 * len(block) ** (-1 / block.shape[1])) & np.isfinite(cell)
-        cell = np.where(self.space.is_discrete, self._own_cells, np.where(is_coarse, np.minimum(cell, 1), 0))
-        return (points + cell * rng.uniform(-0.5, 0.5, block.shape) if cell.any() else points) @ self._whitening
+    @functools.cached_property
+    def _round(self) -> _Rounder:
+        return _Rounder(self.space)
 
     @functools.cached_property
     def _own_cells(self) -> np.ndarray:
         gaps = np.diff(np.sort(self.space.standardise(self.space.typical), axis=0), axis=0)
         return np.nan_to_num(np.where(gaps > 0, gaps, np.inf).min(0), posinf=1)
 
-    def _own_log_density(self, sample: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    def _spread_out(self, sample: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Standardised points, each count or coarsely rounded value moved within its cell; and where to score them."""
+        space, points = self.space, self.space.standardise(sample)
+        gaps = np.diff(np.sort(points, axis=0), axis=0)
+        cell = np.where(gaps > 1e-9, gaps, np.inf).min(0, initial=np.inf)
+        is_coarse = (gaps <= 1e-9).any(0) & (cell > 0.6 * size ** (-1 / space.dimension)) & np.isfinite(cell)
+        is_rounded = is_coarse & ~space.is_discrete
+        if not (is_rounded | space.is_discrete).any():
+            return points, sample
+        cell = np.where(space.is_discrete, self._own_cells, np.where(is_coarse, np.minimum(cell, 1), 0))
+        moves = cell * rng.uniform(-0.5, 0.5, sample.shape)
+        if is_rounded.any():  # a move out of the support goes the other way
+            moves[~np.isfinite(space.log_density(sample + moves * is_rounded * space.standard[1]))] *= -1
+            moved = sample + moves * is_rounded * space.standard[1]
+            sample = np.where(np.isfinite(space.log_density(moved))[:, None], moved, sample)
+        return points + moves, sample
+
+    def _own_log_density(self, points: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         """At each row, from a block of ``size`` rows chosen at random; the last block is filled up from the first."""
-        order = rng.permutation(len(sample))
+        (points, log_stretch), order = self._round(points), rng.permutation(len(points))
         blocks = np.resize(order, (-(-len(order) // size), size))
-        found = np.concatenate([_neighbour_log_density(self._spread_out(sample[rows], rng)) for rows in blocks])
-        return found[: len(order)][order.argsort()]
+        found = np.concatenate([_neighbour_log_density(points[rows]) for rows in blocks])[: len(order)][order.argsort()]
+        found[:, 0] += log_stretch
+        return found
 
     def _neighbour_bias(self, size: int, rows: int, entropy: tuple[int, ...]) -> tuple[float, float]:
         """The mean of the estimate under the hypothesis, and the variance with which that is known."""
-        rng, count = np.random.default_rng([3, *entropy]), -(-rows // size) * size
-        if self.space.why_no_draws:  # a Gaussian of about the same shape stands in
-            white, (centre, scale) = rng.standard_normal((count, self._whitening.shape[1])), self.space.standard
-            root = np.linalg.pinv(self._whitening) * scale
-            draws, log_volume = centre + white @ root, np.linalg.slogdet(2 * np.pi * root @ root.T)[1] / 2
-            log_density = -np.square(white).sum(1) / 2 - log_volume
+        space, rng, count = self.space, np.random.default_rng([3, *entropy]), -(-rows // size) * size
+        if space.why_no_draws:  # a Gaussian of about the same shape stands in
+            root = np.linalg.pinv(self._round(np.eye(space.dimension))[0])
+            white, scaled = rng.standard_normal((count, len(root))), root * space.standard[1]
+            points = white @ root
+            log_density = -(np.square(white).sum(1) + np.linalg.slogdet(2 * np.pi * scaled @ scaled.T)[1]) / 2
         else:
-            draws = self.space.draw(count, rng)
-            log_density = self.space.log_density(draws)
-        terms = self._own_log_density(draws, size, rng)[:, 0] - log_density
+            points, draws = self._spread_out(space.draw(count, rng), size, rng)
+            log_density = space.log_density(draws)
+        terms = self._own_log_density(points, size, rng)[:, 0] - log_density
         terms = terms[np.isfinite(terms)]  # a draw may be rounded onto a pole
         return float(terms.mean()), float(terms.var() / len(terms))
 
     def _by_neighbours(self, stack: np.ndarray, size: int, entropy: tuple[int, ...]) -> Distances:
-        n = stack.shape[1]
-        own = np.array([self._own_log_density(sample, size, np.random.default_rng(entropy)) for sample in stack])
-        terms = own[..., 0] - self.space.log_density(stack).clip(-1e60, 1e60)
-        bias, noise = self._bias(size, int(np.clip(2 ** np.ceil(np.log2(8 * n)), 2**14, 2**20)), entropy)
-        value, (variance, skewness), unit = terms.mean(1) - bias, spread_of(terms + _INDIRECT * own[..., 1]), np.sqrt(n)
+        n, found, scored = stack.shape[1], [], []
+        for sample in stack:
+            points, rows = self._spread_out(sample, size, rng := np.random.default_rng(entropy))
+            found.append(self._own_log_density(points, size, rng))
+            scored.append(rows)
+        own, added, copies = np.transpose(found, (2, 0, 1))
+        terms = own - self.space.log_density(np.array(scored)).clip(-1e60, 1e60)
+        # The bias is that of the number of distinct rows, to the nearest of a few sizes.
+        sizes = np.maximum(size * 1.5 ** np.round(np.log((1 / copies).mean(1)) / np.log(1.5)), 1).round().astype(int)
+        rows = int(np.clip(2 ** np.ceil(np.log2(8 * n)), 2**14, 2**20))
+        bias, noise = np.transpose(
+            [self._bias(distinct, min(rows, 2048 * distinct), entropy) for distinct in sizes.tolist()]
+        )
+        value, (variance, skewness), unit = terms.mean(1) - bias, spread_of(terms + _INDIRECT * added), np.sqrt(n)
         rise = np.array(2 / n)
         return Distances(
-            value, np.array(n), variance, skewness, np.array(noise), rise, 0 * rise, value * unit, np.sqrt(noise) * unit
+            value,
+            np.array(n),
+            variance * copies.mean(1),
+            skewness,
+            noise,
+            rise,
+            0 * rise,
+            value * unit,
+            np.sqrt(noise) * unit,
         )

@@ -23,7 +23,7 @@ def _gaps(below: np.ndarray, upto: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 
 
 class KolmogorovSmirnov:
-    rate = 0.5
+    needs_support, rate = False, 0.5
 
     def __init__(self, space: Space) -> None:
         if space.dimension > 1:

@@ -78,7 +78,7 @@ def _pair_sums(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 class Stein:
-    rate = 1.0
+    needs_support, rate = True, 1.0
 
     def __init__(self, space: Space) -> None:
         if space.is_discrete.any():

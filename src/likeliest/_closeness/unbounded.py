@@ -23,6 +23,7 @@ from likeliest._scores.quadrature import last_inside
 
 _EDGE = 30.0  # where a point on an edge is put
 _FURTHEST_EDGE = 1e12
+_FAR = 1e4  # standard deviations
 _FULL_RANK_UP_TO = 32
 _STATIC = {"static": True}
 
@@ -97,9 +98,26 @@ class Unbounded:
         for _ in range(12):
             if self._fit_gaussian() < 0.5 or not np.abs(self.root).max() < 1e30:
                 break
-        nodes = _nodes(len(self.centre))
-        gradients = np.nan_to_num(self._evaluate(self.centre + nodes @ self.root.T)[1]).clip(-1e100, 1e100)
-        if not ((gradients @ self.root * nodes).mean(0) < -0.01).all():  # it is -1 at the best fit
+        self._check_fit()
+        # Under a polynomial tail the gradient fades, and a sample that lies far out would seem to fit.
+        axes = _FAR * np.eye(len(self.centre))
+        values, gradients = self._evaluate(self.centre + np.vstack([axes, -axes]) @ self.root.T)
+        slopes = (np.nan_to_num(gradients).clip(-1e100, 1e100) @ self.root * np.vstack([axes, axes])).sum(1) / _FAR
+        self._is_heavy = (
+            (np.isfinite(values) & np.isfinite(gradients).all(1) & (np.abs(slopes) < 0.1)).reshape(2, -1).any(0)
+        )
+
+    def _check_fit(self) -> None:
+        nodes, seen = _nodes(len(self.centre)), self.space.seen[:: -(-len(self.space.seen) // 512)]
+        values, gradients = self._evaluate(self.centre + nodes @ self.root.T)
+        is_boxed = (seen >= getattr(self.onto, "low", -np.inf)) & (seen <= getattr(self.onto, "high", np.inf))
+        if (~np.isfinite(values)).mean() > 0.01 or np.isfinite(self.space.log_density(seen))[~is_boxed.all(1)].any():
+            raise ValueError(
+                "criterion='stein' needs to know the shape of the hypothesis's support, which is not a box. Give it as "
+                "a constraint, as in Unnormalized(f, constraints.ordered_vector), or use criterion='energy'."
+            )
+        slopes = (np.nan_to_num(gradients).clip(-1e100, 1e100) @ self.root * nodes).mean(0)  # -1 at the best fit
+        if not (slopes < -0.01).all():
             raise ValueError(
                 "criterion='stein' found a direction in which the log density does not fall off, so it may not be "
                 "that of any law. Check its sign and its support, or use criterion='energy'."
@@ -109,7 +127,11 @@ class Unbounded:
         """The points in standard coordinates, and the gradient of the log density there."""
         z = self.onto.inverse(points.reshape(-1, points.shape[-1]))
         white = linalg.solve_triangular(self.root, (z - self.centre).T, lower=True, check_finite=False).T
-        return white.reshape(*points.shape[:-1], -1), (self._evaluate(z)[1] @ self.root).reshape(*points.shape[:-1], -1)
+        gradients, heavy = self._evaluate(z)[1] @ self.root, self._is_heavy
+        stretch = np.hypot(1, white[:, heavy])
+        gradients[:, heavy] = gradients[:, heavy] * stretch + white[:, heavy] / stretch
+        white[:, heavy] = np.arcsinh(white[:, heavy])
+        return white.reshape(*points.shape[:-1], -1), gradients.reshape(*points.shape[:-1], -1)
 
     def _evaluate(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size, law = block_sizes(z.shape[1])[0], self.space.law

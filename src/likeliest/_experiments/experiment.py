@@ -12,10 +12,11 @@ import numpy as np
 import xarray as xr
 from tqdm.auto import tqdm
 
-from likeliest._experiments.grid import Point, describe, read_criteria, read_grid
+from likeliest._experiments.grid import Point, read_criteria, read_grid
+from likeliest._experiments.identity import describe
 from likeliest._experiments.store import Store
 from likeliest._experiments.summary import summarise
-from likeliest._experiments.tasks import Task, run_here, run_on_cluster
+from likeliest._experiments.tasks import Recipe, Task, run_here, run_on_cluster
 from likeliest._inference.diagnostics import ConvergenceWarning
 from likeliest._runtime.checks import check_count, check_probability
 from likeliest._runtime.precision import require_float64
@@ -107,9 +108,9 @@ def experiment(
     recorded = entropy[0] * 2**32 + entropy[1] if len(entropy) == 2 else list(entropy)
     outcomes = Store(store, {"seed": recorded, "axes": sorted(axes), "level": level})
     outcomes.versions |= {name: version(name) for name in ("likeliest", "numpyro", "jax", "numpy", "scipy")}
-    study = _Study(scenario, points, rules, outcomes)
+    study = _Study(scenario, points, rules, outcomes, client)
     outcomes.prepare()
-    study.run(count, entropy, level, client, progress_bar)
+    study.run(count, entropy, level, progress_bar)
     result = summarise(outcomes, axes, list(rules), count)
     if study.failures:
         raise study.error(result)
@@ -118,6 +119,12 @@ def experiment(
             f"In {unconverged:,} replicates the fit did not converge. They count as they came out; see 'unconverged'."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if tied := int(result["assumed_ties"].any("criterion").sum()):
+        warnings.warn(
+            f"In {tied:,} cells some candidates were too close to be told apart, and all count as best; see "
+            "'assumed_ties'. If they are not really tied, the risk there is too low: set the Scenario's indifference.",
+            stacklevel=2,
+        )
     return result
 
 
@@ -125,7 +132,7 @@ class _Study:
     """Every cell is read and checked before any is run."""
 
     def __init__(
-        self, scenario: Callable[..., Scenario], points: list[Point], rules: dict[str, Rule], store: Store
+        self, scenario: Callable[..., Scenario], points: list[Point], rules: dict[str, Rule], store: Store, client: Any
     ) -> None:
         try:
             inspect.signature(scenario).bind(**points[0].arguments)
@@ -137,7 +144,7 @@ class _Study:
         self.points, self.rules, self.store = {point.key: point for point in points}, rules, store
         self.failures: dict[tuple[str, str | None], Exception] = {}
         self.batch_sizes: dict[str, int] = {}
-        self._make = scenario
+        self._make, self.client = scenario, client
         # A scenario's laws may read a global that the function sets, so each is made again just before it is used.
         self.cell = functools.lru_cache(maxsize=1)(lambda key: Cell(self._scenario(self.points[key])))
         abouts = {}
@@ -152,9 +159,10 @@ class _Study:
         store.check_cells(abouts)
         if store.series and not any(cell in abouts for cell, _ in store.series) and abouts:
             self._check_other_cell()
+        described = {name: describe(rule) if store.path else "" for name, rule in rules.items()}
         for key, about in abouts.items():
-            for name, rule in rules.items():
-                store.open_series(key, name, about | {"rule": describe(rule)})
+            for name in rules:
+                store.open_series(key, name, about | {"rule": described[name]})
 
     def _scenario(self, point: Point) -> Scenario:
         made = self._make(**point.arguments)
@@ -164,12 +172,16 @@ class _Study:
             )
         return made
 
+    def _recipe(self, key: str) -> Recipe:
+        known = self.store.series[key, next(iter(self.rules))].about["fingerprint"]
+        return Recipe(self._make, self.points[key].arguments, self.rules, known)
+
     def _about(self, point: Point, cell: Cell) -> dict[str, Any]:
         candidates = [label if isinstance(label, int | float | str) else str(label) for label in cell.labels]
         return {
             "labels": point.labels,
             "candidates": candidates,
-            "fingerprint": fingerprint(cell) if self.store.path else [],
+            "fingerprint": fingerprint(cell) if self.store.path or self.client else [],
         }
 
     def _check_other_cell(self) -> None:
@@ -217,13 +229,13 @@ class _Study:
                     own = (*entropy, *self.points[key].entropy, number)
                     yield Task(key, own, start + left[0], slice(left[0], left[-1] + 1), tuple(names))
 
-    def run(self, count: int, entropy: tuple[int, ...], level: float, client: Any, progress_bar: bool) -> None:
+    def run(self, count: int, entropy: tuple[int, ...], level: float, progress_bar: bool) -> None:
         tasks, total = self._tasks(count, entropy), count * len(self.batch_sizes)
         left = sum(task.wanted.stop - task.wanted.start for task in self._tasks(count, entropy))
         finished = (
             run_here(tasks, self.cell, self.rules, level)
-            if client is None
-            else run_on_cluster(client, tasks, lambda key: self._scenario(self.points[key]), self.rules, level)
+            if self.client is None
+            else run_on_cluster(self.client, tasks, self._recipe, level)
         )
         bar = tqdm(
             total=total, initial=total - left, delay=2, disable=not progress_bar, leave=False, unit=" replicates"

@@ -1,7 +1,6 @@
 """The cells of a study, and the criteria that are compared in them."""
 
 import collections
-import functools
 import hashlib
 import inspect
 import itertools
@@ -20,7 +19,7 @@ from likeliest._simulation.rules import NAMES, Rule
 
 RESERVED = (
     *("criterion", "versus", "candidate", "risk", "standard_error", "low", "high", "picked", "coverage"),
-    *("coverage_error", "difference", "difference_error", "unconverged", "num_replicates"),
+    *("coverage_error", "difference", "difference_error", "unconverged", "assumed_ties", "num_replicates"),
 )
 _MOST_CELLS = 10**5
 
@@ -113,27 +112,3 @@ def read_criteria(criteria: Any) -> dict[str, Rule]:
     if not rules:
         raise ValueError("criteria is empty. Give at least one, such as 'predictive'.")
     return rules
-
-
-def describe(rule: Rule) -> str:
-    """What must stay the same for stored outcomes to be this rule's."""
-    return rule.target + (
-        "" if rule.function is None else " " + hashlib.sha256(_text(rule.function).encode()).hexdigest()[:16]
-    )
-
-
-def _text(value: Any, depth: int = 2) -> str:
-    """A function's source and the plain numbers that it reads; a list or a counter that it writes to is left out."""
-    if isinstance(value, functools.partial):
-        return " ".join(_text(part, depth) for part in (value.func, *value.args, *value.keywords.values()))
-    if not inspect.isfunction(value):
-        return str(_label(value)) if isinstance(value, int | float | str | tuple | dist.Distribution) else ""
-    if value.__module__.partition(".")[0] in ("likeliest", "numpy", "scipy", "jax") or not depth:
-        return value.__name__
-    try:
-        source = inspect.getsource(value).strip() if value.__name__ != "<lambda>" else ""
-    except OSError:  # typed at a prompt
-        source = ""
-    code, read = value.__code__, inspect.getclosurevars(value)
-    parts = [*code.co_consts, *(value.__defaults__ or ()), *read.nonlocals.values(), *read.globals.values()]
-    return " ".join([source, *code.co_names, *(_text(part, depth - 1) for part in parts)])

@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from likeliest._simulation.fingerprint import is_same
 from likeliest._simulation.rules import Outcomes
 
 FORMAT, FORMAT_VERSION = "likeliest study", 1
-_TYPES = Outcomes(np.int32, np.int8, np.float32, np.int8)  # type: ignore[arg-type]
+_TYPES = Outcomes(np.int32, np.int8, np.float32, np.int8, np.int8)  # type: ignore[arg-type]
 _NOT_RUN = -2
 _ABANDONED_AFTER = 600  # seconds
 _TIME_SHARE = 0.05  # the most that is spent on saving
@@ -50,10 +51,6 @@ class Series:
             own[start:][is_done] = new[is_done]
 
 
-def _is_same(key: str, old: Any, new: Any) -> bool:
-    return len(old) == len(new) and np.allclose(old, new, rtol=1e-9, atol=1e-12) if key == "fingerprint" else old == new
-
-
 class Store:
     """``settings`` are what all of a study's cells share. Without a path nothing is written."""
 
@@ -75,16 +72,15 @@ class Store:
     def open_series(self, cell: str, criterion: str, about: dict[str, Any]) -> Series:
         """What is stored for a criterion in a cell, provided that it is the same one."""
         series = self.series.setdefault((cell, criterion), Series(about))
-        if not _is_same("rule", series.about["rule"], about["rule"]):
+        if series.about["rule"] != about["rule"]:
             raise self.refusal(f"its criterion {criterion!r} is another function")
         return series
 
     def check_cells(self, cells: dict[str, dict[str, Any]]) -> None:
         """Refuse the store if it has another scenario for any of these cells."""
         for (cell, _), series in self.series.items():
-            if cell in cells and not all(
-                _is_same(key, series.about[key], cells[cell][key]) for key in ("fingerprint", "candidates")
-            ):
+            old, new = series.about, cells.get(cell, series.about)
+            if old["candidates"] != new["candidates"] or not is_same(old["fingerprint"], new["fingerprint"]):
                 raise self.refusal(
                     f"the laws or sizes in its cell {cell} differ, or another release of NumPyro drew from them"
                 )
@@ -119,23 +115,23 @@ class Store:
             if settings[name] != value:
                 raise self.refusal(f"it has {name} {settings[name]}, not {value}")
         self.settings, self.versions = settings, json.loads(data.attrs["versions"]) | self.versions
-        fields = [data[name].to_numpy() for name in Outcomes._fields]
-        known = {cell: series.about for (cell, _), series in self.series.items()}
-        stored = zip(*(data[name].to_numpy().tolist() for name in ("cell", "criterion", "about")))
-        for index, (cell, criterion, about) in enumerate(stored):
-            self.open_series(cell, criterion, json.loads(about)).add(0, Outcomes(*(own[index] for own in fields)))
-            if cell in known:
-                self.check_cells({cell: json.loads(about)})
+        edges = data["length"].to_numpy().cumsum()[:-1]
+        pieces = zip(*(np.split(data[name].to_numpy(), edges) for name in Outcomes._fields))
+        cells, criteria, abouts = (data[name].to_numpy().tolist() for name in ("cell", "criterion", "about"))
+        self.check_cells(dict(zip(cells, map(json.loads, abouts))))
+        for cell, criterion, about, own in zip(cells, criteria, abouts, pieces):
+            self.open_series(cell, criterion, json.loads(about)).add(0, Outcomes(*own))
         self._stamp = stamp
 
     def _as_dataset(self) -> xr.Dataset:
         begun = {key: series for key, series in self.series.items() if (series.outcomes.picked != _NOT_RUN).any()}
-        count = max(np.flatnonzero(series.outcomes.picked != _NOT_RUN)[-1] + 1 for series in begun.values())
-        fields = zip(*(series.first(count) for series in begun.values()))
+        lengths = [np.flatnonzero(series.outcomes.picked != _NOT_RUN)[-1] + 1 for series in begun.values()]
+        fields = zip(*(series.first(length) for series, length in zip(begun.values(), lengths)))
         cells, criteria = zip(*begun)
         texts = {"cell": cells, "criterion": criteria, "about": [json.dumps(series.about) for series in begun.values()]}
         return xr.Dataset(
-            {name: (("series", "replicate"), np.array(own)) for name, own in zip(Outcomes._fields, fields)},
+            {name: ("replicate", np.concatenate(own)) for name, own in zip(Outcomes._fields, fields)}
+            | {"length": ("series", np.array(lengths, np.int32), {"sample_dimension": "replicate"})},
             {name: ("series", np.array(own, object)) for name, own in texts.items()},
             {
                 "format": FORMAT,

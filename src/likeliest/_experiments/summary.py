@@ -23,6 +23,7 @@ _DESCRIPTIONS = {
     "coverage": "how often the confidence set held a given best candidate",
     "coverage_error": "standard error of the coverage",
     "unconverged": "replicates whose fit did not converge; they are counted in every other figure",
+    "assumed_ties": "replicates in which candidates too close to be told apart were all counted as best",
     "num_replicates": "replicates that were run",
     "picked": "share of replicates in which each candidate was chosen",
     "difference": "risk of criterion less that of versus, on the same samples",
@@ -50,7 +51,8 @@ def summarise(store: Store, axes: dict[str, list[Any]], criteria: Sequence[str],
     found = {
         (row, column): store.series[key, name]
         for (row, key), (column, name) in itertools.product(enumerate(keys), enumerate(criteria))
-        if (key, name) in store.series and store.series[key, name].is_done(count).any()
+        if (key, name) in store.series
+        and store.series[key, name].is_done(min(count, len(store.series[key, name].outcomes.picked))).any()
     }
     candidates = list(dict.fromkeys(label for series in found.values() for label in series.about["candidates"]))
     versus = {"versus": len(criteria)}
@@ -58,26 +60,27 @@ def summarise(store: Store, axes: dict[str, list[Any]], criteria: Sequence[str],
     values = {
         name: np.full(
             (len(keys), len(criteria), *extra.get(name, {}).values()),
-            0 if name in ("unconverged", "num_replicates") else np.nan,
+            0 if name in ("unconverged", "assumed_ties", "num_replicates") else np.nan,
         )
         for name in _DESCRIPTIONS
     }
     for place, series in found.items():
-        is_done = series.is_done(count)
-        picked, wrong, covered, converged = (own[is_done] for own in series.first(count))
+        length = min(count, len(series.outcomes.picked))
+        is_done = series.is_done(length)
+        picked, wrong, covered, converged, assumed = (own[: len(is_done)][is_done] for own in series.outcomes)
         figures = (
             *_mean_and_error(wrong),
             *clopper_pearson(int(wrong.sum()), len(wrong)),
             *_mean_and_error(covered.astype(float)),
         )
-        for name, figure in zip(_DESCRIPTIONS, (*figures, (converged == 0).sum(), len(wrong))):
+        for name, figure in zip(_DESCRIPTIONS, (*figures, (converged == 0).sum(), assumed.sum(), len(wrong))):
             values[name][place] = figure
         own = [candidates.index(label) for label in series.about["candidates"]]
         values["picked"][place][own] = np.bincount(picked[picked >= 0], minlength=len(own)) / len(picked)
         for column in range(len(criteria)):
             other = found.get((place[0], column))
-            if other and (both := is_done & other.is_done(count)).any():
-                mean, error = _mean_and_error((series.first(count).wrong - other.first(count).wrong)[both])
+            if other and (both := is_done & other.is_done(length)).any():
+                mean, error = _mean_and_error((series.first(length).wrong - other.first(length).wrong)[both])
                 values["difference"][place][column], values["difference_error"][place][column] = (
                     mean,
                     error * (other is not series),

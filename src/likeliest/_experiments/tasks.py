@@ -7,7 +7,9 @@ import uuid
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
-from likeliest._simulation.cell import Batch, Cell
+from likeliest._simulation.batch import Batch
+from likeliest._simulation.cell import Cell
+from likeliest._simulation.fingerprint import fingerprint, is_same
 from likeliest._simulation.rules import Outcomes, Rule, judge
 
 _IN_FLIGHT_FOR_EACH_THREAD = 4
@@ -23,6 +25,15 @@ class Task(NamedTuple):
     """The number of the first replicate in the whole cell."""
     wanted: slice
     criteria: tuple[str, ...]
+
+
+class Recipe(NamedTuple):
+    """All that a worker needs to make a cell, and to check that it has made the right one."""
+
+    scenario: Callable[..., Any]
+    arguments: dict[str, Any]
+    rules: dict[str, Rule]
+    fingerprint: list[float]
 
 
 Result = dict[str, Outcomes | Exception]
@@ -46,12 +57,18 @@ def run_here(tasks: Iterable[Task], cells: Callable[[str], Cell], rules: dict[st
         yield task, _run(cells(task.cell), task, rules, level)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=1)
 def _unpack(packed: bytes) -> tuple[Cell, dict[str, Rule]]:
     import cloudpickle
 
-    scenario, rules, _ = cloudpickle.loads(packed)
-    return Cell(scenario), rules
+    recipe, _ = cloudpickle.loads(packed)
+    cell = Cell(recipe.scenario(**recipe.arguments))
+    if not is_same(fingerprint(cell), recipe.fingerprint):
+        raise ValueError(
+            "The scenario has other laws on a worker than in this process. Give the workers the same modules and "
+            "package versions, seed anything random in the scenario function, and do not change a module's globals"
+        )
+    return cell, recipe.rules
 
 
 def _run_packed(packed: bytes, task: Task, level: float) -> Result:
@@ -61,15 +78,13 @@ def _run_packed(packed: bytes, task: Task, level: float) -> Result:
         return _run(cell, task, rules, level)
 
 
-def run_on_cluster(
-    client: Any, tasks: Iterable[Task], scenarios: Callable[[str], Any], rules: dict[str, Rule], level: float
-) -> Finished:
+def run_on_cluster(client: Any, tasks: Iterable[Task], recipes: Callable[[str], Recipe], level: float) -> Finished:
     """Dask runs a dead worker's tasks again elsewhere. Only a few are sent at a time, so memory stays bounded."""
     import cloudpickle
     from distributed import as_completed
 
     study = uuid.uuid4().hex  # a worker must not take a cell from an earlier study, whose globals may have differed
-    pack = functools.lru_cache(maxsize=1)(lambda cell: cloudpickle.dumps((scenarios(cell), rules, study)))
+    pack = functools.lru_cache(maxsize=1)(lambda cell: cloudpickle.dumps((recipes(cell), study)))
     waiting, running, finished = iter(tasks), dict[Any, Task](), as_completed(loop=client.loop)
 
     def send() -> None:

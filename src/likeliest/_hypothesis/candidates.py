@@ -12,7 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from likeliest._hypothesis.belief import Belief, Uncertain, scorable
-from likeliest._hypothesis.pool import Pool
+from likeliest._hypothesis.pool import TOLERANCE, Pool
 from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law, probe_rows, read_labelled
 from likeliest._laws.distribution import read_distribution
@@ -71,6 +71,7 @@ class Renaming:
             log_density=density,
             sampler=lambda: jax.tree_util.Partial(_renamed_draws, self, law.sampler()),
             covariates=(),
+            versions=law.versions and (lambda rows: law.versions(self.to_candidate(rows))),  # type: ignore[misc]
         )
 
 
@@ -129,7 +130,9 @@ def read_law(law: Any, hint: Shape | None) -> Law | Uncertain:
     return found
 
 
-def predictive_law(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng: np.random.Generator) -> Law:
+def predictive_law(
+    hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], rng: np.random.Generator, is_fine: bool = False
+) -> Law:
     """The hypothesis's predictive law, accurate where the candidates' observations fall."""
     seen = [{name: column[:: -(-len(column) // _PROBES)] for name, column in rows.items()} for rows in pilots]
     for law in laws:
@@ -139,15 +142,19 @@ def predictive_law(hypothesis: Uncertain, pilots: list[Rows], laws: list[Any], r
             seen.append(law.renaming.to_hypothesis(rows) if isinstance(law, WithPrior) else rows)
     pool = Pool(hypothesis, rng)
     if seen:
-        pool.improve({name: np.concatenate([rows[name] for rows in seen])[:, None] for name in seen[0]}, _MOST_DRAWS)
+        units = {name: np.concatenate([rows[name] for rows in seen])[:, None] for name in seen[0]}
+        pool.improve(units, *((4 * _MOST_DRAWS, TOLERANCE / 30) if is_fine else (_MOST_DRAWS, TOLERANCE)))
     family = hypothesis.family
     return dataclasses.replace(
-        family.given({}), log_density=pool.predictive(), sampler=lambda: marginal_sampler(family)
+        family.given({}),
+        log_density=pool.predictive(),
+        sampler=lambda: marginal_sampler(family),
+        versions=lambda rows: pool.versions({name: column[:, None] for name, column in rows.items()}),
     )
 
 
 def read_candidates(
-    hypothesis: Any, candidates: Any
+    hypothesis: Any, candidates: Any, is_fine: bool = False
 ) -> tuple[Law | Uncertain, Law, Sequence[Hashable], list[Candidate]]:
     """The hypothesis as read and as the law of one observation, and the labels and laws of at least two candidates."""
     check_is_law(hypothesis, "hypothesis")
@@ -174,7 +181,7 @@ def read_candidates(
             found[index] = WithPrior(law.family, renaming)
     rows = [samples.rows(position) for position in range(len(pilots))]
     rng = np.random.default_rng(0)
-    law = target if isinstance(target, Law) else predictive_law(target, rows, list(found.values()), rng)
+    law = target if isinstance(target, Law) else predictive_law(target, rows, list(found.values()), rng, is_fine)
     found |= {index: _pilot(law, own, names[index]) for index, own in zip(pilots, rows)}
     return target, law, labels, [found[index] for index in range(len(members))]
 

@@ -1,9 +1,11 @@
 """The posterior of a model's parameters given rows, compiled once for all similar numbers of rows."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from numpyro import handlers
 
 from likeliest._inference.target import Posterior
@@ -19,27 +21,43 @@ def size_class(count: int) -> int:
     return next(size for size in (256, 1024, *(2**power for power in range(12, 64))) if size >= count)
 
 
-def posterior_given(family: Family, rows: Rows, use_rows: bool = True) -> Posterior:
-    """The model is run on one row for its priors, and the rows' density is added as one factor.
+class Prior(Posterior):
+    """The priors of a family's parameters. The model is run on the first of ``rows``, which only shows the shapes."""
 
-    Without ``use_rows`` the rows only show the shapes, and this is the prior.
-    """
-    reading, density = family.reading, family.density
-    assert isinstance(density, RowDensity)
-    count = len(next(iter(rows.values())))
-    padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
-    is_real = np.arange(size_class(count)) < count
-    hidden = {name: values[:1].astype(int) for name, values in density.latent_values.items()}
-    of_rows = [*density.counted, *_computed_from_rows(family)]
+    def __init__(self, family: Family, rows: Rows) -> None:
+        assert isinstance(family.density, RowDensity)
+        self.family = family
+        hidden = {name: values[:1].astype(int) for name, values in family.density.latent_values.items()}
+        of_rows = [*family.density.counted, *_computed_from_rows(family)]
 
-    def model() -> None:
-        with handlers.trace() as sites, handlers.block(hide=of_rows), handlers.substitute(data=hidden):
-            reading.call({name: jnp.asarray(column[:1]) for name, column in padded.items()})
-        if use_rows:
-            parameters = {name: sites[name]["value"] for name in family.parameters}
-            numpyro.factor("<rows>", jnp.where(is_real, density(parameters, padded), 0.0).sum())
+        def model() -> None:
+            with handlers.block(hide=of_rows), handlers.substitute(data=hidden):
+                family.reading.call({name: jnp.asarray(column[:1], float) for name, column in rows.items()})
 
-    return Posterior(model)
+        super().__init__(model)
+
+    def given(self, rows: Rows) -> Posterior:
+        """The posterior, for which the model need not be traced again."""
+        count = len(next(iter(rows.values())))
+        padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
+        is_real = np.arange(size_class(count)) < count
+        return self.with_likelihood(_OfRows(self.family.density, padded, is_real, tuple(self.family.parameters)))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _OfRows:
+    density: Any
+    rows: Rows
+    is_real: np.ndarray
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    @property
+    def calls_python(self) -> bool:
+        return self.density.one_row.calls_python
+
+    def __call__(self, values: Parameters) -> jax.Array:
+        return jnp.where(self.is_real, self.density({name: values[name] for name in self.names}, self.rows), 0.0).sum()
 
 
 def _computed_from_rows(family: Family) -> list[str]:

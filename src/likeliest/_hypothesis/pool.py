@@ -16,8 +16,9 @@ from jax.tree_util import Partial
 from scipy.special import logsumexp
 
 from likeliest._hypothesis.belief import Uncertain
-from likeliest._hypothesis.joint import posterior_given
-from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, matrices, predictive_density
+from likeliest._hypothesis.joint import Prior
+from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, predictive_density
+from likeliest._hypothesis.weighted import Draws, log_density_sums, weighted_log_density
 from likeliest._inference.mixture import Mixture, quasi_random_points
 from likeliest._inference.modes import find_modes
 from likeliest._inference.reference import Reference, from_points, standard
@@ -48,10 +49,6 @@ def _in_batches(values: np.ndarray) -> np.ndarray:
     return values[np.minimum(np.arange(-(-len(values) // BATCHES) * BATCHES), len(values) - 1)].reshape(
         BATCHES, -1, *values.shape[1:]
     )
-
-
-def _as_rows(units: Rows) -> Rows:
-    return {name: column.reshape(-1, *column.shape[2:]) for name, column in units.items()}
 
 
 class Pool:
@@ -106,13 +103,13 @@ class Pool:
 
     def versions(self, units: Rows) -> np.ndarray:
         """The log average density of each unit, as (units, versions): in all, again, and without each batch."""
-        size = next(iter(units.values())).shape[1]
-        rows = _as_rows(units)
         with np.errstate(invalid="ignore", divide="ignore"):
-            if size == 1:
-                sums = batch_sums(self.density, self.slabs, rows)
+            if next(iter(units.values())).shape[1] == 1:
+                sums = batch_sums(self.density, self.slabs, {name: column[:, 0] for name, column in units.items()})
             else:
-                totals = (self._unit_totals(slab, rows, size).reshape(BATCHES, CHUNK, -1) for slab in self.slabs)
+                totals = (
+                    self._given_units(slab, units).log_weights.T.reshape(BATCHES, CHUNK, -1) for slab in self.slabs
+                )
                 sums = functools.reduce(np.logaddexp, (logsumexp(total, axis=1) for total in totals))
             top = np.maximum(sums.max(0), -1e300)
             chosen = np.vstack([np.ones((2, BATCHES)), 1 - np.eye(BATCHES)])
@@ -125,26 +122,20 @@ class Pool:
                 np.where(shares[:, :1] > 0, np.maximum(np.sort(sums, 0)[-2], top - 1e3)[:, None], versions),
             )
 
-    def _unit_totals(self, slab: Slab, rows: Rows, size: int) -> np.ndarray:
-        """The log weight plus each unit's log likelihood, as (values, units)."""
-        weights = np.asarray(slab.log_weights).reshape(-1, 1)
-        totals = np.zeros((len(weights), len(next(iter(rows.values()))) // size))
-        for place, matrix in matrices(self.density, slab, rows):
-            starts = np.maximum(np.arange(-(place.start % size), matrix.shape[1], size), 0)
-            totals[:, place.start // size :][:, : len(starts)] += np.add.reduceat(matrix, starts, axis=1)
-        return np.where(weights > -np.inf, totals + weights, -np.inf)
+    def _given_units(self, slab: Slab, units: Rows) -> Draws:
+        """The slab, with each unit's log likelihood added to the log weights."""
+        draws = slab.for_samples(len(next(iter(units.values()))))
+        totals = log_density_sums(self.family, draws, units)[0]
+        return draws._replace(log_weights=np.where(draws.log_weights > -np.inf, totals, 0) + draws.log_weights)
 
     def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:
         """How much each row adds to its unit's log average: its mean log density given the whole unit."""
-        count, size = next(iter(units.values())).shape[:2]
-        rows = _as_rows(units)
-        found = np.zeros(count * size)
+        found = np.zeros(next(iter(units.values())).shape[:2])
         for slab in self.slabs:
-            chances = np.exp(self._unit_totals(slab, rows, size) - np.maximum(log_averages, -1e300))
-            for place, matrix in matrices(self.density, slab, rows):
-                own = chances[:, np.arange(place.start, place.stop) // size]
-                found[place] += np.einsum("vr,vr->r", own, np.where(own > 0, matrix, 0))
-        return found.reshape(count, size)
+            parameters, log_weights = self._given_units(slab, units)
+            draws = Draws(parameters, log_weights - np.maximum(log_averages, -1e300)[:, None])
+            found += weighted_log_density(self.family, draws, units)
+        return found
 
     def predictive(self) -> LogDensity:
         """The predictive log density, for other compiled code."""
@@ -188,19 +179,21 @@ class Pool:
             changed = True
         return changed
 
-    def _given(self, rows: Rows | None) -> Posterior:
-        known = [] if self.is_prior or self.belief.example is None else [self.belief.example]
-        parts = [*known, *([rows] if rows else [])] or [self._shapes]
+    def _with_known(self, *more: Rows) -> Posterior:
+        """The posterior given the rows that the hypothesis was fitted to, if any, and these."""
+        parts = [*([] if self.is_prior or self.belief.example is None else [self.belief.example]), *more]
+        if not parts:
+            return self._prior
         joined = {
             name: np.concatenate([part[name].reshape(-1, *shape) for part in parts])
             for name, shape in self.family.columns.items()
         }
-        return posterior_given(self.family, joined, use_rows=bool(known or rows))
+        return self._prior.given(joined)
 
     def _prepare(self, shapes: Rows) -> None:
         """Find the plain draws' place in the sampler's coordinates, and the first Gaussian, which covers them."""
-        self._shapes = shapes
-        self._posterior = posterior = self._given(None)
+        self._prior = Prior(self.family, shapes)
+        self._posterior = posterior = self._with_known()
 
         def locate(values: Parameters) -> jax.Array:
             return posterior.locate(lambda site: values[site["name"]])
@@ -215,7 +208,7 @@ class Pool:
 
     def _fit(self, rows: Rows) -> list[Reference]:
         try:
-            return find_modes(self._given(rows), self.rng, near=self.gaussians[0]).references[:4]
+            return find_modes(self._with_known(rows), self.rng, near=self.gaussians[0]).references[:4]
         except ValueError:  # the rows are impossible whatever the parameters
             return []
 

@@ -1,6 +1,5 @@
 """Compiled averages of a model's density over weighted values of its parameters, in bounded memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from likeliest._hypothesis.weighted import Draws
 from likeliest._laws.evaluate import finite_log_density, pad_rows
 from likeliest._laws.family import Family, RowDensity, RowSampler, available
 from likeliest._laws.protocol import Parameters, Rows, Sampler
@@ -28,6 +28,10 @@ class Slab:
     parameters: Parameters
     log_weights: Array | np.ndarray
 
+    def for_samples(self, count: int) -> Draws:
+        flat = {name: np.asarray(v).reshape(-1, *v.shape[2:]) for name, v in self.parameters.items()}
+        return Draws.shared(flat, count, np.ravel(self.log_weights))
+
 
 def _matrix(density: RowDensity, parameters: Parameters, rows: Rows) -> Array:
     return jax.vmap(lambda one: finite_log_density(Partial(density, one), rows))(parameters)
@@ -45,30 +49,14 @@ def _log_sums(density: RowDensity, slab: Slab, rows: Rows) -> Array:
 _batch_sums = kernel(_log_sums)
 
 
-@kernel
-def _slab_matrix(density: RowDensity, slab: Slab, rows: Rows) -> Array:
-    return jax.lax.map(lambda parameters: _matrix(density, parameters, rows), slab.parameters)
-
-
-def _row_blocks(rows: Rows) -> Iterator[tuple[slice, Rows]]:
-    count = len(next(iter(rows.values())))
-    for start in range(0, count, _ROWS):
-        place = slice(start, min(start + _ROWS, count))
-        yield place, {name: pad_rows(column[place], _ROWS) for name, column in rows.items()}
-
-
 def batch_sums(density: RowDensity, slabs: list[Slab], rows: Rows) -> np.ndarray:
     """The log of the weighted sum of each row's density over each batch, as (batches, rows)."""
-    results = [[_batch_sums(density, slab, block) for slab in slabs] for _, block in _row_blocks(rows)]
+    count = len(next(iter(rows.values())))
+    blocks = ({n: pad_rows(c[at : at + _ROWS], _ROWS) for n, c in rows.items()} for at in range(0, count, _ROWS))
+    results = [[_batch_sums(density, slab, block) for slab in slabs] for block in blocks]
     with np.errstate(invalid="ignore"):
         sums = np.hstack([np.logaddexp.reduce(np.array(result)) for result in results])
-    return sums[:, : len(next(iter(rows.values())))]
-
-
-def matrices(density: RowDensity, slab: Slab, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
-    """The log density at each value of the parameters, as (values, rows), for one block of rows at a time."""
-    for place, block in _row_blocks(rows):
-        yield place, np.asarray(_slab_matrix(density, slab, block)).reshape(-1, _ROWS)[:, : place.stop - place.start]
+    return sums[:, :count]
 
 
 def predictive_density(density: RowDensity, slabs: Slab, rows: Rows) -> Array:

@@ -86,10 +86,12 @@ def estimate_evidence(posterior: Posterior, rng: np.random.Generator, method: st
     for name in posterior.improper[:1]:
         if name.endswith("_unobserved"):
             raise ValueError(f"obs_mask makes the improper site {name!r}. Leave missing rows out with handlers.mask.")
+    for name in posterior.unnormalised[:1]:
+        raise ValueError(f"The density of {name!r} lacks its constant, which the evidence needs. Use AcceptReject.")
     if posterior.improper:
         raise ValueError(
-            f"The prior of {posterior.improper[0]!r} is improper (flat, masked or scaled), so the model has no "
-            "evidence. Give it a proper prior."
+            f"The prior of {posterior.improper[0]!r} is improper (flat, masked, scaled or unnormalised), so the "
+            "model has no evidence. Give it a proper prior."
         )
     target, start = posterior.target, None
     if method == "auto":

@@ -21,6 +21,8 @@ MOST_DIMENSIONS = 32
 _MOST_ROUNDS, _PATIENCE = 20, 5
 _GOOD_SHARE, _TEMPERED_SHARE = 0.6, 0.12
 _LEAST_POWER = 1e-12
+_LIGHT = 4.0  # a mode whose log mass is this far below the greatest does not matter
+_APART = 5.0  # standard deviations
 
 
 class Proposal(NamedTuple):
@@ -49,12 +51,18 @@ def standard_nodes(count: int, dimension: int, rng: np.random.Generator) -> np.n
     return ndtri(uniform[:, 1:]) * np.sqrt((degrees - 2) / chdtri(degrees, uniform[:, :1]))
 
 
-def covering(pilots: Sequence[Modes]) -> Proposal:
-    """A start that reaches posteriors like these, with a part for each mode of the one that has most."""
-    centres = max(pilots, key=lambda modes: len(modes.references)).references
+def covering(pilots: Sequence[Modes]) -> Proposal | None:
+    """A start that reaches posteriors like these, with a part for each mode; None if their modes differ."""
+    heavy = [
+        [mode for mode, mass in zip(p.references, p.log_masses) if mass > p.log_masses[0] - _LIGHT] for p in pilots
+    ]
+    if len(set(map(len, heavy))) > 1 or not all(modes.is_complete for modes in pilots):
+        return None
     means, roots = [], []
-    for centre in centres:
-        like = [min(p.references, key=lambda mode: np.square(centre.whiten(mode.mean)).sum()) for p in pilots]
+    for centre in heavy[0]:
+        like = [min(modes, key=lambda mode: np.square(centre.whiten(mode.mean)).sum()) for modes in heavy]
+        if len(heavy[0]) > 1 and np.median([np.square(centre.whiten(mode.mean)).mean() for mode in like]) > _APART**2:
+            return None
         places = np.array([mode.mean for mode in like])
         factors = [mode.colour(np.eye(len(mode.mean))) - mode.mean for mode in like]
         spread = np.vstack([places - places.mean(0), *factors]) * np.sqrt((1 + 2 / len(centre.mean)) / len(like))

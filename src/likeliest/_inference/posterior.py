@@ -238,7 +238,7 @@ def _runs(
         begin("nuts")
         sampled, reference, starts = posterior, chains.reference, chains.points
         if is_centred:
-            sampled, reference = Posterior(posterior.call, posterior.hierarchical), standard(starts.shape[1], 0)
+            sampled, reference = posterior.as_written(), standard(starts.shape[1], 0)
             starts = dispersed_starts(
                 functools.partial(log_densities, sampled.target), num_chains, starts.shape[1], rng
             )

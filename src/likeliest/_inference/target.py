@@ -1,5 +1,6 @@
 """A model's posterior as a density of one flat vector, in which every Gaussian prior is standard."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Collection
@@ -14,6 +15,7 @@ from jax import Array
 from jax.nn import log_sigmoid
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
+from jax.tree_util import Partial
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
@@ -48,7 +50,7 @@ class Evaluation(NamedTuple):
 class Target:
     """The unnormalised posterior. It is a pytree, with the data among its leaves."""
 
-    evaluate: Traced
+    evaluate: Callable[[Array], Evaluation]
     dimension: int = field(metadata={"static": True})
     calls_python: bool = field(metadata={"static": True})
 
@@ -59,6 +61,11 @@ class Target:
     def map(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """``function`` over the first axis of ``arrays``."""
         return jax.lax.map(lambda row: function(*row), arrays) if self.calls_python else jax.vmap(function)(*arrays)
+
+
+def _with_term(evaluate: Traced, term: Callable[[dict[str, Array]], Array], point: Array) -> Evaluation:
+    found = evaluate(point)
+    return found._replace(log_likelihood=found.log_likelihood + term(found.values))
 
 
 class _Gaussian(NamedTuple):
@@ -136,6 +143,8 @@ class Posterior:
         self.shapes: dict[str, Shape] = {}
         self.dims: dict[str, list[str]] = {}
         self.improper: list[str] = []
+        self.unnormalised: list[str] = []
+        """The observed sites whose density lacks its constant."""
         self.scanned: dict[str, Any] = {}
         """The bijections of latents inside NumPyro's ``scan``, which must be given all their steps beforehand."""
         jax.eval_shape(lambda: self._survey())
@@ -144,10 +153,27 @@ class Posterior:
                 "The model has no parameters to sample: every site is observed. Give it a site with a prior."
             )
         dimension = sum(map(math.prod, self.shapes.values()))
-        evaluate = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
-        self.target = Target(evaluate, dimension, evaluate.calls_python)
+        self._traced = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
+        self.target = Target(self._traced, dimension, self._traced.calls_python)
+        self._likelihood: Any = None
         if not self.is_abstract:
             self.target = jax.device_put(self.target)
+
+    def with_likelihood(self, likelihood: Any) -> "Posterior":
+        """With one more term, a pytree that is a function of the sites' values and says if it ``calls_python``."""
+        posterior = copy.copy(self)
+        vars(posterior).pop("has_gradient", None)
+        evaluate, calls_python = Partial(_with_term, self._traced, likelihood), self._traced.calls_python
+        posterior.target = jax.device_put(
+            Target(evaluate, self.target.dimension, calls_python or likelihood.calls_python)
+        )
+        posterior._likelihood = likelihood
+        return posterior
+
+    def as_written(self) -> "Posterior":
+        """The same posterior, with its hierarchical sites not whitened."""
+        centred = Posterior(self.call, self.hierarchical)
+        return centred.with_likelihood(self._likelihood) if self._likelihood else centred
 
     @property
     def is_abstract(self) -> bool:
@@ -157,7 +183,7 @@ class Posterior:
     @property
     def hierarchical(self) -> list[str]:
         """The whitened sites whose prior depends on other latents."""
-        return [name for name, sources in self.target.evaluate.sources("point").prior_shapers.items() if sources]
+        return [name for name, sources in self._traced.sources("point").prior_shapers.items() if sources]
 
     @functools.cached_property
     def has_gradient(self) -> bool:
@@ -189,6 +215,8 @@ class Posterior:
                     raise ValueError(
                         f"The latent site {name!r} inside scan has a support that varies. Give it a fixed one."
                     )
+            if site["type"] == "sample" and site["is_observed"] and safe.lacks_constant(site["fn"]):
+                self.unnormalised.append(name)
             if site["type"] == "sample":
                 shape, event_dim = jnp.shape(site["value"]), site["fn"].event_dim
                 plates = {len(shape) - event_dim + frame.dim: frame for frame in site["cond_indep_stack"]}

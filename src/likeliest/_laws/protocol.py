@@ -43,3 +43,5 @@ class Law:
     """The NumPyro distribution that the law amounts to, if that is known, for methods that need its form."""
     lacks_constant: bool = False
     """Whether the density may not integrate to 1."""
+    versions: Callable[[Rows], Any] | None = None
+    """If the density is a Monte Carlo average: each row's log density in all, again, and without each batch."""

@@ -23,6 +23,10 @@ def plot_ecdfs(
 ) -> Axes:
     """The best sample has a band of that ``radius``; those next in the ``ranking`` are named, and the rest are grey."""
     ax = prepare(ax)
+    shown = [*(curves[index] for index in ranking[: 1 + len(OTHERS)]), *([hypothesis] if hypothesis else [])]
+    ends = np.array([x[ecdf.searchsorted([0.01, 0.99])] for x, ecdf in shown])
+    margin = 0.05 * np.ptp(ends) or 0.5
+    left, right = ends.min() - margin, ends.max() + margin
     x, ecdf = curves[ranking[0]]
     label = f"{plain_text(labels[ranking[0]])} (best, with {100 * level:g}% band)"
     draw_band(ax, x, ecdf, np.maximum(ecdf - radius, 0), np.minimum(ecdf + radius, 1), ACCENT, label)
@@ -31,8 +35,8 @@ def plot_ecdfs(
         x, ecdf = curves[index]
         is_named = place < len(OTHERS)
         (line,) = ax.step(
-            np.r_[x[0], x],
-            np.r_[0, ecdf],
+            np.r_[min(x[0], left), x, max(x[-1], right)],
+            np.r_[0, ecdf, 1],
             where="post",
             color=OTHERS[place] if is_named else MUTED,
             linewidth=1.1 if is_named else 0.4,
@@ -41,11 +45,15 @@ def plot_ecdfs(
         )
         handles += [line] * (place <= len(OTHERS))
     if hypothesis is not None:
-        handles += ax.step(*hypothesis, "--", where="post", color="black", zorder=3, label="hypothesis")
-    shown = [*(curves[index] for index in ranking[: 1 + len(OTHERS)]), *([hypothesis] if hypothesis else [])]
-    ends = np.array([x[ecdf.searchsorted([0.01, 0.99])] for x, ecdf in shown])
-    margin = 0.05 * np.ptp(ends) or 0.5
-    ax.set(xlim=(ends.min() - margin, ends.max() + margin), xlabel=plain_text(name), ylabel="cumulative probability")
+        handles += ax.plot(
+            np.r_[hypothesis[0][0], hypothesis[0]],
+            np.r_[0, hypothesis[1]],
+            "--",
+            color="black",
+            zorder=3,
+            label="hypothesis",
+        )
+    ax.set(xlim=(left, right), xlabel=plain_text(name), ylabel="cumulative probability")
     # Handles are listed because Matplotlib would leave out a label that starts with an underscore.
     ax.legend(handles, [str(h.get_label()) for h in handles], frameon=False, loc="lower right", fontsize="small")
     return ax

@@ -43,8 +43,8 @@ def plot_risk_lines(
         ax.plot(
             places,
             risk,
-            marker=_MARKERS[dash % len(_MARKERS)],
-            markersize=4,
+            marker=_MARKERS[hue % len(_MARKERS)],
+            markerfacecolor="none",  # so that lines which coincide can be seen to
             linestyle=style,
             color=colour,
             label=label,
@@ -55,9 +55,11 @@ def plot_risk_lines(
             ax.vlines(places, low, high, color=colour)
     if not is_numeric:
         ax.set_xticks(places, [plain_text(label) for label in x], rotation=20, ha="right")
+    elif len(x) > 2 and x[-1] >= 20 * x[0] > 0 and np.median(x) < x[-1] / 3:  # the values were spaced by ratios
+        ax.set_xscale("log")
     ax.set(
         xlabel=plain_text(name),
-        ylabel="probability of a wrong choice, with 95% band",
+        ylabel="risk, with 95% band",
         yscale="log" if log else "linear",
     )
     outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"} if len(ax.lines) > 3 else {}

@@ -39,13 +39,15 @@ class FisherModel(NamedTuple):
 class Problem:
     """The laws of the scores start rough where that saves time, and :meth:`sharpen` improves them."""
 
-    def __init__(self, hypothesis: Any, candidates: Any, indifference: float, seed: Seed) -> None:
+    def __init__(
+        self, hypothesis: Any, candidates: Any, indifference: float, seed: Seed, fine_pool: bool = False
+    ) -> None:
         require_float64()
         self.indifference = check_number("indifference", indifference)
         if not self.indifference >= 0:
             raise ValueError(f"indifference must be 0 or more, not {indifference!r}.")
         self.entropy = read_seed(seed)
-        self.as_read, self.hypothesis, self.labels, self.candidates = read_candidates(hypothesis, candidates)
+        self.as_read, self.hypothesis, self.labels, self.candidates = read_candidates(hypothesis, candidates, fine_pool)
         self.names = Names("Candidate", self.labels)
         self.has_priors = any(isinstance(candidate, WithPrior) for candidate in self.candidates)
         self.has_pilots = any(isinstance(candidate, Pilot) for candidate in self.candidates)

@@ -8,6 +8,7 @@ import pandas as pd
 from likeliest._risk.asymptotic import asymptotic_risk
 from likeliest._risk.bayes import BayesSimulation
 from likeliest._risk.fisher import exact_risk
+from likeliest._risk.pool_error import with_pool_error
 from likeliest._risk.problem import Problem
 from likeliest._risk.result import Risk
 from likeliest._risk.simulate import simulated_risk
@@ -81,8 +82,13 @@ def risk(
     """
     check_choice("method", method, ("auto", "exact", "saddlepoint", "simulate", "asymptotic"))
     rtol, max_draws = check_probability("rtol", rtol), check_count("max_draws", max_draws)
-    problem = Problem(hypothesis, candidates, indifference, seed)
-    chance, method, replicates = find_risk(problem, problem.read_sizes(n), method, rtol, max_draws, progress_bar)
+    for fine_pool in (False, True):
+        problem = Problem(hypothesis, candidates, indifference, seed, fine_pool)
+        found, used, replicates = find_risk(problem, problem.read_sizes(n), method, rtol, max_draws, progress_bar)
+        chance = found if method == "asymptotic" else with_pool_error(problem, found)
+        if chance.is_within(rtol) or not found.is_within(rtol):  # otherwise averaging over the priors is what errs
+            break
+    method = used
 
     notes = []
     if problem.has_priors:
@@ -104,6 +110,8 @@ def risk(
                 f"A probability of {missing:.2g} was not found under one candidate, perhaps in a distant narrow mode. "
                 "The expected scores leave it out."
             )
+    if problem.hypothesis.lacks_constant:
+        notes.append("The expected scores lack the hypothesis's constant, which does not affect the risk.")
     if problem.has_pilots:
         notes.append("The result is conditional on the pilot samples: their own sampling error is not in the interval.")
     if np.isinf(scores).any():

@@ -56,6 +56,16 @@ def scalar_log_density(law: Law, x: np.ndarray) -> np.ndarray:
     return score_rows(law.log_density, {name: x.reshape(len(x), *shape)})
 
 
+def scalar_nodes(law: Law) -> tuple[np.ndarray, np.ndarray] | None:
+    """Values that stand for a scalar law, with their weights in a fine and a crude rule; None if there are none."""
+    density, modes = functools.partial(scalar_log_density, law), component_draws(law.distribution)
+    found = scalar_points(np.ones_like, density, some_draws(law), np.empty(0), modes, 1)
+    if found is None:
+        return None
+    kept = found[0].weights[0] > 1e-30
+    return found[0].x[kept], found[0].weights[:, kept]
+
+
 def scalar_cdf(law: Law, x: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The chances of less than and of at most each value, by quadrature; None if the mass does not come to 1.
 

@@ -1,19 +1,32 @@
 """Numbers that tell one scenario from another, in any process and however its laws were written."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import Pilot, WithPrior
-from likeliest._hypothesis.joint import posterior_given
+from likeliest._hypothesis.joint import Prior
 from likeliest._inference.target import log_densities
 from likeliest._laws.evaluate import score_rows
+from likeliest._laws.protocol import Rows
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.sources import flatten, take
 
 
 def _digest(*arrays: np.ndarray) -> float:
-    values = np.arcsinh(np.nan_to_num(np.concatenate([np.ravel(array) for array in arrays])))
+    values = np.arcsinh(np.nan_to_num(np.concatenate([np.ravel(array) for array in arrays]), posinf=7, neginf=-7))
     return float(values @ (2 + np.sin(np.arange(len(values)))) / len(values))
+
+
+def _and_beyond(rows: Rows) -> Rows:
+    """With copies stretched about the first row, which reach modes that are too rare to be drawn."""
+    return {n: np.concatenate([c[0] + factor * (c - c[0]) for factor in (1, 3, 10, 30, 1000)]) for n, c in rows.items()}
+
+
+def is_same(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether two fingerprints differ only by rounding."""
+    return len(first) == len(second) and np.allclose(first, second, rtol=1e-9, atol=1e-12)
 
 
 def fingerprint(cell: Cell) -> list[float]:
@@ -27,18 +40,18 @@ def fingerprint(cell: Cell) -> list[float]:
         seen.append(take(rows, np.s_[::16]))
         if isinstance(law, WithPrior):
             law = law.renaming.apply(law.family.given(take(parameters, 0)))
-        densities = law.rows.values() if isinstance(law, Pilot) else [score_rows(law.log_density, rows)]
+        densities = law.rows.values() if isinstance(law, Pilot) else [score_rows(law.log_density, _and_beyond(rows))]
         numbers += [_digest(*rows.values(), *parameters.values()), _digest(*densities)]
     rows = take(cell.for_hypothesis({name: np.concatenate([own[name] for own in seen])[None] for name in seen[0]}), 0)
     hypothesis = cell.hypothesis
     if isinstance(hypothesis, Uncertain):
         numbers.append(_digest(np.zeros(1), *(hypothesis.draws or {}).values()))
         if cell.reference_size:  # the prior may be improper, so it is known by its density
-            for use_rows in (False, True):
-                target = posterior_given(hypothesis.family, rows, use_rows).target
+            prior = Prior(hypothesis.family, rows)
+            for target in (prior.target, prior.given(rows).target):
                 numbers.append(_digest(log_densities(target, np.sin(np.arange(8.0 * target.dimension)).reshape(8, -1))))
             return numbers
         parameters = cell.truth.parameters(8, np.random.default_rng(0))
         numbers.append(_digest(*parameters.values()))
         hypothesis = hypothesis.family.given(take(parameters, 0))
-    return [*numbers, _digest(score_rows(hypothesis.log_density, rows))]
+    return [*numbers, _digest(score_rows(hypothesis.log_density, _and_beyond(rows)))]

@@ -9,8 +9,9 @@ from scipy.special import logsumexp
 from likeliest._closeness.space import Space
 from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.hypothesis import Hypothesis
-from likeliest._hypothesis.refits import LEAST_ESS, Draws, Refitter, log_density_sums, log_predictive
+from likeliest._hypothesis.refits import LEAST_ESS, Refitter
 from likeliest._hypothesis.simulate import draw_many_parameters
+from likeliest._hypothesis.weighted import Draws, log_density_sums, weighted_log_density
 from likeliest._laws.protocol import Rows
 from likeliest._simulation.sources import take
 
@@ -93,7 +94,7 @@ class Evidences:
         ):
             return None
         refitter = Refitter(family, self._pilots)
-        return refitter if refitter.is_vectorised else None
+        return refitter if refitter.start else None
 
     def __call__(self, beliefs: Beliefs, units: Rows, owners: np.ndarray, rng: np.random.Generator) -> Any:
         """The log evidence of each unit, each row's influence on it, and whether it can be trusted."""
@@ -109,6 +110,6 @@ class Evidences:
                 log_evidence = logsumexp(terms, axis=1)
                 draws = draws._replace(log_weights=terms - np.maximum(log_evidence, -1e300)[:, None])
                 ess = 1 / np.maximum(np.exp(2 * draws.log_weights).sum(1), 1e-300)
-            influence = log_predictive(family, draws, own, of_logs=True)
+            influence = weighted_log_density(family, draws, own)
             parts.append((log_evidence, influence, (ess >= _ESS_FOR_EVIDENCE) | np.isneginf(log_evidence)))
         return tuple(map(np.concatenate, zip(*parts)))

@@ -10,15 +10,15 @@ from likeliest._assignment.moments import Moments, moments_of_runs
 from likeliest._assignment.priors import contests_won, subsampled_evidence
 from likeliest._assignment.result import Assignment
 from likeliest._assignment.uncertainty import Uncertainty, estimate_errors
-from likeliest._closeness.closest import CRITERIA
+from likeliest._closeness.closest import CRITERIA, measure_simulated
 from likeliest._closeness.distances import Distances
 from likeliest._closeness.space import as_points
-from likeliest._hypothesis.refits import log_density_sums, log_predictive
 from likeliest._hypothesis.simulate import as_sample
+from likeliest._hypothesis.weighted import log_density_sums, log_predictive, weighted_log_density
 from likeliest._laws.evaluate import score_rows
 from likeliest._laws.protocol import Law, Rows
 from likeliest._runtime.ties import first_highest
-from likeliest._simulation.cell import Batch, measure
+from likeliest._simulation.batch import Batch
 from likeliest._simulation.sources import flatten, take
 
 NAMES = ("predictive", "posterior", "evidence", *CRITERIA)
@@ -40,6 +40,8 @@ class Outcomes(NamedTuple):
     covered: np.ndarray
     """The share of the best candidates that the confidence set held."""
     converged: np.ndarray
+    assumed: np.ndarray
+    """Whether the best candidates include some that are only too close to be told apart."""
 
 
 class _Choices(NamedTuple):
@@ -61,13 +63,14 @@ def judge(batch: Batch, rule: Rule, level: float) -> Outcomes:
         choices = _predictive(batch, rule.target, level)
     else:
         choices = (_posterior if rule.target == "posterior" else _evidence)(batch, level)
-    is_best = batch.is_best(rule.target)[batch.wanted]
+    is_best, is_assumed = (part[batch.wanted] for part in batch.best(rule.target))
     wrong = (choices.picked < 0) | ~is_best[np.arange(len(is_best)), choices.picked]
     if rule.target == "posterior":  # its set is for the expected score averaged over the parameters
-        is_best = batch.is_best("average")[batch.wanted]
+        is_best = batch.best("average").members[batch.wanted]
     in_set = np.where(choices.picked[:, None] == np.arange(is_best.shape[1]), 1 + 0 * choices.in_set, choices.in_set)
     converged = batch.beliefs.converged[batch.wanted] if batch.cell.reference_size else np.ones(len(wrong), bool)
-    return Outcomes(choices.picked, wrong, (in_set * is_best).sum(1) / is_best.sum(1), converged & choices.converged)
+    covered = (in_set * is_best).sum(1) / is_best.sum(1)
+    return Outcomes(choices.picked, wrong, covered, converged & choices.converged, is_assumed)
 
 
 def _choose(ranked: np.ndarray, errors: Uncertainty, level: float, wanted: slice) -> _Choices:
@@ -101,12 +104,11 @@ def _predictive(batch: Batch, name: str, level: float) -> _Choices:
 
 def _posterior(batch: Batch, level: float) -> _Choices:
     family, draws, rng = batch.beliefs.family, batch.beliefs.draws, np.random.default_rng(batch.seed("posterior"))
-    first, second = np.stack([log_density_sums(family, draws, own) for own in batch.samples], axis=-1)
+    first, second = np.stack([log_density_sums(family, draws, own, 2) for own in batch.samples], axis=-1)
     is_excluded = ~np.isfinite(second)
-    first, second = np.where(is_excluded, 0, first), np.where(is_excluded, 0, second)
     wins = contests_won(first, second, is_excluded, batch.cell.sizes, 2, rng)
     chances = np.einsum("rk,rkm->rm", np.exp(draws.log_weights), wins)
-    means = [log_predictive(family, draws, own, of_logs=True) for own in batch.samples]
+    means = [weighted_log_density(family, draws, own) for own in batch.samples]
     errors = _errors_of_means([np.where(none[:, None], -np.inf, own) for own, none in zip(means, is_excluded.all(1).T)])
     return _choose(chances, errors, level, batch.wanted)
 
@@ -136,12 +138,12 @@ def _by_distance(batch: Batch, name: str, level: float) -> _Choices:
         for index in replicates:
             samples = [own[index] for own in points]
             space = batch.beliefs.space(index, samples)
-            parts.append(measure(space, CRITERIA[name](space), name, samples, (index, *entropy)))
+            parts.append(measure_simulated(space, CRITERIA[name](space), samples, (index, *entropy)))
         fields = np.array(parts).swapaxes(0, 1)
     else:
         samples = [own[index] for index in replicates for own in points]
         fields = np.reshape(
-            measure(cell.space, cell.criterion(name), name, samples, entropy), (-1, len(replicates), len(points))
+            measure_simulated(cell.space, cell.criterion(name), samples, entropy), (-1, len(replicates), len(points))
         )
     found = Distances(*fields)
     return _choose(-found.value, found.errors(), level, slice(None))

@@ -1,0 +1,128 @@
+"""Many samples against weighted values of a model's parameters, without ever holding the whole matrix of densities."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from likeliest._hypothesis.joint import size_class
+from likeliest._laws.evaluate import finite_log_density
+from likeliest._laws.family import Family, RowDensity
+from likeliest._laws.protocol import Parameters, Rows
+from likeliest._runtime.kernel import kernel, materialise
+
+_TILE = 8
+_ROWS_IN_A_CALL = 2**13
+
+
+class Draws(NamedTuple):
+    """For each sample, values of the parameters on the second axis, with log weights that sum to at most 1."""
+
+    parameters: Parameters
+    log_weights: Any
+
+    @classmethod
+    def shared(cls, parameters: Parameters, count: int, log_weights: np.ndarray | None = None) -> "Draws":
+        """The same values for ``count`` samples, by default with equal weights."""
+        size = len(next(iter(parameters.values())))
+        log_weights = np.full(size, -np.log(size)) if log_weights is None else log_weights
+        spread = {name: np.broadcast_to(values, (count, *values.shape)) for name, values in parameters.items()}
+        return cls(spread, np.broadcast_to(log_weights, (count, size)))
+
+    def only(self, chosen: Any) -> "Draws":
+        return jax.tree.map(lambda values: values[chosen], self)
+
+
+def for_each(function: Callable[..., Any], *batch: Any) -> Any:
+    """On a CPU one sample at a time stays in the cache, and stops as soon as it is done."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda one: function(*one), batch)
+    return jax.vmap(function)(*batch)
+
+
+def _over_tiles(step: Callable[[Array, Rows, Array, Any], Any], rows: Rows, count: Array, start: Any) -> Any:
+    """Fold over the first ``count`` rows. The count is data, so that all the sizes of one class share the code."""
+
+    def body(index: Array, carry: Any) -> Any:
+        tile = {name: jax.lax.dynamic_slice_in_dim(column, index * _TILE, _TILE) for name, column in rows.items()}
+        return step(index * _TILE, tile, index * _TILE + jnp.arange(_TILE) < count, carry)
+
+    return jax.lax.fori_loop(0, -(-count // _TILE), body, start)
+
+
+def _matrix(density: RowDensity, parameters: Parameters, tile: Rows) -> Array:
+    """As (rows, values). An undefined density gives a value of the parameters no weight."""
+    matrix = jax.vmap(lambda one: finite_log_density(Partial(density, one), tile), out_axes=1)(parameters)
+    return jnp.where(jnp.isnan(matrix), -jnp.inf, matrix)
+
+
+def power_sums(density: RowDensity, parameters: Parameters, count: Array, rows: Rows, powers: int) -> list[Array]:
+    """For each value of the parameters, the sums over one sample of the first powers of its log density."""
+
+    def step(_: Array, tile: Rows, is_real: Array, sums: list[Array]) -> list[Array]:
+        matrix = jnp.where(is_real[:, None], _matrix(density, parameters, tile), 0.0)
+        return [sum(matrix ** (index + 1), total) for index, total in enumerate(sums)]
+
+    return _over_tiles(step, rows, count, [jnp.zeros(len(next(iter(parameters.values()))))] * powers)
+
+
+@kernel
+def _by_value(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, powers: int) -> list[Array]:
+    return for_each(functools.partial(power_sums, density, powers=powers), draws.parameters, counts, rows)
+
+
+@kernel
+def _by_row(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, of_logs: bool) -> Array:
+    def of_sample(count: Array, own: Rows, draws: Draws) -> Array:
+        weights = jnp.exp(draws.log_weights)
+
+        def step(start: Array, tile: Rows, _: Array, found: Array) -> Array:
+            matrix = materialise(
+                lambda: jnp.where(weights > 0, _matrix(density, draws.parameters, tile), -jnp.inf), count > 0
+            )
+            if of_logs:
+                values = jnp.where(matrix > -jnp.inf, matrix.clip(-1e100), 0) @ weights
+            else:
+                top = matrix.max(1).clip(-1e300, 1e300)
+                values = top + jnp.log(jnp.exp(matrix - top[:, None]) @ weights)
+            return jax.lax.dynamic_update_slice_in_dim(found, values, start, 0)
+
+        return _over_tiles(step, own, count, jnp.zeros(len(next(iter(own.values())))))
+
+    return for_each(of_sample, counts, rows, draws)
+
+
+def in_calls(function: Callable[..., Any], samples: Rows, *others: Any) -> Any:
+    """``function(counts, rows, *others)`` on samples of shape (samples, count, ...), padded to one of a few shapes."""
+    total, count = next(iter(samples.values())).shape[:2]
+    rows = np.minimum(np.arange(size_class(count)), count - 1)
+    step, results = max(_ROWS_IN_A_CALL // len(rows), 1), []
+    for start in range(0, total, step):
+        places = np.arange(start, start + step)
+        chosen = np.minimum(places, total - 1)
+        own = {name: column[chosen[:, None], rows] for name, column in samples.items()}
+        given = jax.tree.map(lambda values, chosen=chosen: values[chosen], others)
+        results.append(function(count * (places < total), own, *given))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *results)
+
+
+def log_predictive(family: Family, draws: Draws, samples: Rows) -> np.ndarray:
+    """The log of each row's weighted density over its sample's draws."""
+    found = in_calls(functools.partial(_by_row, family.density, of_logs=False), samples, draws)
+    return found[:, : next(iter(samples.values())).shape[1]]
+
+
+def weighted_log_density(family: Family, draws: Draws, samples: Rows) -> np.ndarray:
+    """The weighted sum of each row's log density, over those of its sample's draws at which it is possible."""
+    found = in_calls(functools.partial(_by_row, family.density, of_logs=True), samples, draws)
+    return found[:, : next(iter(samples.values())).shape[1]]
+
+
+def log_density_sums(family: Family, draws: Draws, samples: Rows, powers: int = 1) -> np.ndarray:
+    """The sums over each sample of the first powers of the log density, as (powers, samples, values)."""
+    return np.array(in_calls(functools.partial(_by_value, family.density, powers=powers), samples, draws))
