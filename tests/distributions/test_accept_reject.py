@@ -1,29 +1,35 @@
 """Each structure of target and proposal compiles once, so the tests vary the numbers of a few families."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+import likeliest as lk
 from likeliest.distributions import AcceptReject
 from likeliest.distributions._rejection import DRAWING_FAULTS, Envelope, accept_and_reject
-from likeliest.distributions._staging import refuse
+from likeliest.distributions._staging import QUICK_TO_COMPILE, refuse
 
 KEY, DRAWS = jax.random.key(0), 4000
+quick_jit = functools.partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
 
 
-def bell(loc=0.0, scale=1.0, offset=0.0, heavy=0.0, edge=-np.inf, log_bound=None):
-    """A normal or, with ``heavy``, a Cauchy target above ``edge``, under a standard Cauchy proposal."""
+def bell(loc=0.0, scale=1.0, offset=0.0, heavy=0.0, edge=-np.inf, spike=0.0, log_bound=None):
+    """A normal or, with ``heavy``, a Cauchy target above ``edge``, with a spike at 0.7, under a Cauchy proposal."""
 
     def log_density(x):
         square = ((x - loc) / scale) ** 2
-        return jnp.where(x > edge, offset - jnp.where(heavy > 0, heavy * jnp.log1p(square), square / 2), -jnp.inf)
+        value = offset - jnp.where(heavy > 0, heavy * jnp.log1p(square), square / 2)
+        return jnp.where(x > edge, jnp.where(jnp.abs(x - 0.7) < spike, 9.0, value), -jnp.inf)
 
-    loc, scale, offset, heavy, edge = map(np.asarray, map(float, (loc, scale, offset, heavy, edge)))
+    loc, scale, offset, heavy, edge, spike = map(np.asarray, map(float, (loc, scale, offset, heavy, edge, spike)))
     return AcceptReject(log_density, dist.Cauchy(0.0, 1.0), log_bound)
 
 
@@ -62,6 +68,16 @@ def test_the_constant_matches_closed_forms(loc, decades, offset, edge, heavy):
 def test_what_cannot_be_drawn_from_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         bell(**changes).sample(KEY, (DRAWS,))
+
+
+def test_a_narrow_spike_is_found():
+    mass = np.sqrt(2 * np.pi) + 1e-4 * (np.exp(9) - np.exp(-(0.7**2) / 2))
+    assert bell(spike=5e-5).log_constant.value == pytest.approx(np.log(mass), abs=1e-8)
+
+
+def test_as_a_hypothesis():
+    samples = np.random.default_rng(0).normal([[0], [9]], 1, (2, 20))
+    np.testing.assert_allclose(lk.assign(list(samples), bell()).scores, stats.norm.logpdf(samples).mean(1), rtol=1e-10)
 
 
 def test_an_infinite_integral_is_refused():
@@ -111,11 +127,16 @@ def test_the_monte_carlo_error_of_a_vector_constant_is_honest():
         law(np.zeros(4), 1.2).log_prob(np.zeros(4))
 
 
-def test_gradients_include_the_constant_with_its_poles_and_bounds():
-    def log_prob(shape, top):
-        return AcceptReject(lambda x: (shape - 1) * jnp.log(x * (top - x)), dist.Uniform(0.0, top)).log_prob(0.3)
+def test_a_models_gradient_includes_the_constant_with_its_poles_and_bounds():
+    def model(shape, top):
+        law = AcceptReject(lambda x: (shape - 1) * jnp.log(x * (top - x)), dist.Uniform(0.0, top))
+        with numpyro.plate("rows", 2):
+            numpyro.sample("x", law, obs=np.full(2, 0.3))
 
-    value, (by_shape, by_top) = jax.jit(jax.value_and_grad(log_prob, (0, 1)))(0.4, 2.0)
+    def log_prob(*parameters):
+        return numpyro.infer.util.log_density(model, parameters, {}, {})[0] / 2
+
+    value, (by_shape, by_top) = quick_jit(jax.value_and_grad(log_prob, (0, 1)))(0.4, 2.0)
     assert value == pytest.approx(stats.beta(0.4, 0.4, scale=2).logpdf(0.3), abs=1e-8)
     assert by_shape == pytest.approx(
         np.log(0.15 * 0.85) - 2 * special.digamma(0.4) + 2 * special.digamma(0.8), abs=1e-6
@@ -124,7 +145,7 @@ def test_gradients_include_the_constant_with_its_poles_and_bounds():
 
 
 def test_a_false_bound_raises_under_jit_and_vmap():
-    @jax.jit
+    @quick_jit
     @jax.vmap
     def draw(loc, log_bound):
         law = AcceptReject(lambda x: -((x - loc) ** 2) / 2, dist.Cauchy(loc, 1.0), log_bound)

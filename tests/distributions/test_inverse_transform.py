@@ -1,8 +1,12 @@
 """Each structure of CDF compiles once, so the tests vary the numbers of a few families."""
 
+import functools
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from hypothesis import given
@@ -16,9 +20,11 @@ from likeliest.distributions import InverseTransform
 from likeliest.distributions._difference import difference
 from likeliest.distributions._quantile_table import invert_many
 from likeliest.distributions._quantiles import survey
+from likeliest.distributions._staging import QUICK_TO_COMPILE
 
 KEY = jax.random.key(0)
-tabulated = jax.jit(invert_many)
+quick_jit = functools.partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
+tabulated = quick_jit(invert_many)
 
 
 def blend(normal=0.0, logistic=0.0, cauchy=0.0, atom=0.0, uniform=0.0, loc=0.0, scale=1.0):
@@ -83,6 +89,45 @@ def test_a_discrete_law():
     np.testing.assert_allclose(law.log_prob(k), stats.poisson(3).logpmf(k), rtol=1e-12)
 
 
+def test_atoms_stay_on_the_integers_when_the_formula_rounds():
+    law, k = InverseTransform(lambda x: jnp.where(x < -1, 0, 1 - 0.6 ** jnp.floor(x + 1))), np.arange(6.0)
+    np.testing.assert_array_equal(law.icdf(stats.geom(0.4, -1).cdf(k) - 1e-3), k)
+    np.testing.assert_allclose(law.log_prob(k), stats.geom(0.4, -1).logpmf(k), rtol=1e-12)
+
+
+def test_an_arctangent_is_right_in_every_element_of_many_draws():
+    draws = InverseTransform(lambda x: 0.5 + jnp.arctan(x) / jnp.pi).sample(KEY, (4000,))
+    assert stats.kstest(draws, "cauchy").pvalue > 0.01
+
+
+def test_a_scipy_cdf():
+    reference, u = stats.gamma(2), np.array([1e-100, 0.01, 0.5, 0.99])
+    law, x = InverseTransform(reference.cdf), np.array([-1, 0.1, 2, 900])
+    np.testing.assert_allclose(law.icdf(u), reference.ppf(u), rtol=1e-13)
+    assert stats.kstest(law.sample(KEY, (4000,)), reference.cdf).pvalue > 0.01
+    values, slopes = quick_jit(jax.vmap(jax.value_and_grad(law.log_prob)))(x)
+    np.testing.assert_allclose(values, reference.logpdf(x), rtol=1e-13)
+    np.testing.assert_allclose(slopes[1:3], 1 / x[1:3] - 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cdf", "support", "x", "density"),
+    [
+        (lambda x: 1 - 0.7 * math.exp(-x), "nonnegative", [0, 1e-9, 2], [0.3, 0.7, 0.7 * math.exp(-2)]),
+        (lambda x: np.interp(x, [0, 1, 2, 3], [0, 0.2, 0.2, 1]), "real", [-1, 0, 1.5, 3, 4], [0, 0.2, 0, 0.8, 0]),
+        (lambda x: stats.norm.cdf(x, 1e12), "real", [1e12 + 1], [stats.norm.pdf(1)]),
+        (lambda x: stats.norm.cdf(x, 0, 1e-200), "real", [0, -1e-199], stats.norm.pdf([0, 10]) * 1e200),
+        (lambda x: stats.poisson.cdf(x, 3), "real", [0, 2, 2.5], stats.poisson(3).pmf([0, 2, 2.5])),
+        (lambda k: [0.2, 0.7, 1][min(k, 2)], "nonnegative_integer", [0, 1, 1.5, 3], [0.2, 0.5, 0, 0]),
+        (stats.poisson(3).cdf, "real", [2.5, 90], stats.poisson(3).pmf([2.5, 90])),
+    ],
+)
+def test_the_density_of_a_cdf_that_jax_cannot_read(cdf, support, x, density):
+    python = InverseTransform(cdf, getattr(constraints, support))._python
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(np.exp(python._log_prob(np.array(x, float))), density, rtol=1e-5)
+
+
 def test_masses_that_subtraction_would_lose():
     cases = [
         (lambda k: 1 - 0.6 ** (k + 1), stats.geom(0.4, loc=-1)),
@@ -90,7 +135,7 @@ def test_masses_that_subtraction_would_lose():
         (lambda k: special.betainc(500 - k, k + 1, 0.9), stats.binom(500, 0.1)),
         (lambda k: -jnp.expm1(-3 * (k + 1)), stats.planck(3)),
     ]
-    found = jax.jit(lambda k: [difference(cdf, k) for cdf, _ in cases])(400.0)
+    found = quick_jit(lambda k: [difference(cdf, k) for cdf, _ in cases])(400.0)
     for (factor, scale), (_, law) in zip(found, cases):
         truth = np.log(-np.expm1(-3)) - 1200 if law.dist.name == "planck" else law.logpmf(400)
         assert np.log(factor) + scale == pytest.approx(truth, rel=1e-12)
@@ -118,12 +163,12 @@ def test_gradients_follow_the_parameters_of_an_atom_and_a_density():
     def reference(p):
         return 2 * jnp.log(p[0] * (1 - p[0])) + dist.Weibull(p[2], p[1]).log_prob(x[2:]).sum()
 
-    found, truth = jax.jit(lambda p: [jax.value_and_grad(f)(p) for f in (ours, reference)])(parameters)
+    found, truth = quick_jit(lambda p: [jax.value_and_grad(f)(p) for f in (ours, reference)])(parameters)
     np.testing.assert_allclose(np.append(*found), np.append(*truth), rtol=1e-12)
 
 
 def test_traced_batches_are_drawn_from_differentiated_and_checked():
-    @jax.jit
+    @quick_jit
     def draws_and_slopes(scale):
         def draw(scale):
             return InverseTransform(lambda x: jax.nn.sigmoid(x / scale)).sample(jax.random.PRNGKey(0), (1000,))
@@ -146,11 +191,30 @@ def test_a_changed_global_is_seen_even_through_jit():
     assert median(law) == law.cdf(0.0) == pytest.approx(stats.logistic.cdf(-2))
 
 
-def test_as_a_hypothesis_in_the_risk():
+def test_in_a_plate_under_nuts():
+    x = np.random.default_rng(0).exponential(0.5, 30)
+
+    def model():
+        rate = numpyro.sample("rate", dist.Exponential())
+        with numpyro.plate("rows", len(x)):
+            numpyro.sample("x", InverseTransform(lambda x: -jnp.expm1(-rate * x), constraints.positive), obs=x)
+
+    @quick_jit
+    def run():
+        chain = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=100, num_samples=1000, progress_bar=False)
+        chain.run(KEY)
+        return chain.get_samples()["rate"]
+
+    assert stats.kstest(run()[::5], stats.gamma(31, scale=1 / (1 + x.sum())).cdf).pvalue > 0.01
+
+
+def test_as_a_hypothesis_and_a_candidate():
     candidates = [dist.Normal(0, 1), dist.Normal(0.3, 1.5)]
     truth = lk.risk(dist.Normal(0, 1), candidates, 20).value
     law = InverseTransform(special.ndtr)
     assert lk.risk(law, [law, candidates[1]], 20).value == pytest.approx(truth, rel=1e-4)
+    samples = np.random.default_rng(0).normal([[0], [9]], 1, (2, 20))
+    np.testing.assert_allclose(lk.assign(list(samples), law).scores, stats.norm.logpdf(samples).mean(1), rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +239,11 @@ def test_bad_arguments():
     with pytest.raises(TypeError, match="cdf must be a function"):
         InverseTransform(dist.Normal())
     with pytest.raises(TypeError, match="Write it with jax.numpy"):
-        InverseTransform(stats.norm.cdf)
+        InverseTransform(lambda x: 0.0 if x < 0 else -jnp.expm1(-x))
+    with pytest.raises(TypeError, match="Write it with jax.numpy"):
+        jax.eval_shape(lambda loc: InverseTransform(lambda x: stats.norm.cdf(x, loc)), 0.0)
+    with pytest.raises(TypeError, match="SciPy has no formula"):
+        InverseTransform(stats.zipf(2).cdf)
     with pytest.raises(TypeError, match="support must be a NumPyro constraint"):
         InverseTransform(special.ndtr, (0, 1))
     with pytest.raises(ValueError, match="support must be of single numbers"):

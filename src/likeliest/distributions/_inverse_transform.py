@@ -84,7 +84,7 @@ class InverseTransform(FunctionLaw):
             self._kind, shape = read_function("cdf", cdf, (), support.is_discrete)
             self._python = None
         except CannotTrace:
-            self._python = read_python_cdf(cdf, support.is_discrete)
+            self._python = read_python_cdf(cdf, support)
             if self._python is None:
                 raise
             cdf, self._kind, shape = self._python, float, self._python.shape

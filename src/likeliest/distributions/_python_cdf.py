@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
+from numpyro.distributions.constraints import Constraint
 
+from likeliest._laws import safe
 from likeliest._laws.protocol import Shape
 from likeliest.distributions._density import LEAST_ATOM
 from likeliest.distributions._quantiles import LEAST
+from likeliest.distributions._staging import is_known
 
 _PROBES = np.array([-1e3, -1.5, 0.0, 0.25, 0.75, 1.5, 3.0, 10.0, 1e3])
 
@@ -26,6 +29,8 @@ class PythonCdf:
     shape: Shape
     takes_arrays: bool
     is_discrete: bool
+    low: float
+    high: float
 
     def __call__(self, x: Array) -> Array:
         return _cdf(self, jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.shape)))
@@ -40,7 +45,8 @@ class PythonCdf:
             return np.nan
 
     def _at(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray((self.function if self.takes_arrays else np.vectorize(self._at_one, [float]))(x), float)
+        function = self.function if self.takes_arrays else np.vectorize(self._at_one, [float])
+        return np.where(x < self.low, 0.0, function(x.clip(self.low, self.high)))
 
     def _stride(self, x: np.ndarray, level: np.ndarray) -> np.ndarray:
         """The longest power of 2 over which the CDF is nearly straight, at whatever scale."""
@@ -115,11 +121,14 @@ def _refuse_endless(owner: Any) -> None:
         )
 
 
-def read_python_cdf(function: Callable[[Any], Any], is_discrete: bool) -> PythonCdf | None:
-    """None if the function uses JAX as well, which a callback must not, or closes over traced values."""
+def read_python_cdf(function: Callable[[Any], Any], support: Constraint) -> PythonCdf | None:
+    """None if the function uses JAX as well, which a callback must not, or if it or its support is traced."""
     _refuse_endless(getattr(function, "__self__", None))
-    one_by_one, values = PythonCdf(function, (), False, is_discrete), []
-    probes = np.floor(_PROBES) if is_discrete else _PROBES
+    bounds = safe.bounds(support)
+    if not is_known(bounds) or any(map(np.shape, bounds)):
+        return None
+    one_by_one, values = PythonCdf(function, (), False, support.is_discrete, *map(float, bounds)), []
+    probes = (np.floor(_PROBES) if support.is_discrete else _PROBES).clip(one_by_one.low, one_by_one.high)
     try:
         with np.errstate(all="ignore"):
             work = jax.make_jaxpr(lambda: values.extend(np.asarray(one_by_one._at_one(x), float) for x in probes))()
@@ -128,7 +137,7 @@ def read_python_cdf(function: Callable[[Any], Any], is_discrete: bool) -> Python
     if work.eqns:
         return None
     expected = np.stack(np.broadcast_arrays(*values))
-    together = PythonCdf(function, expected.shape[1:], True, is_discrete)
+    together = replace(one_by_one, shape=expected.shape[1:], takes_arrays=True)
     with np.errstate(all="ignore"), contextlib.suppress(TypeError, ValueError, IndexError):
         found = together._at(np.broadcast_to(probes, expected.T.shape).T.copy())
         if found.shape == expected.shape and np.allclose(found, expected, equal_nan=True):

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from likeliest._runtime.kernel import materialise
 from likeliest.distributions._quantiles import Cdf, Reach, bisect, invert
 
 # Each half of (0, 1) is cut into octaves toward its end, and each octave into equal cells, so that the
@@ -63,7 +64,9 @@ def invert_many(cdf: Cdf, reach: Reach, u: Array) -> Array:
     x = _pick(table.coefficients[0], cell)
     for row in table.coefficients[1:]:
         x = x * place + _pick(row, cell)
-    is_wrong = ~(jnp.abs(cdf(x) - levels) <= _pick(table.tolerance, cell))
+    # Fused with the look-ups or the counts, the CDF would be worked out one element at a time.
+    reached = materialise(lambda: cdf(x), levels[0] > 0)
+    is_wrong = ~(jnp.abs(reached - levels) <= _pick(table.tolerance, cell))
 
     # XLA's running sums are slow, so the wrong ones are counted by group.
     groups = is_wrong.reshape(-1, _GROUP)

@@ -25,7 +25,7 @@ _TRACING_ERRORS = (
     jax.errors.TracerIntegerConversionError,
 )
 # A set-up runs once, so optimising it would cost more than it saves. JAX 0.10's older emitters compile far sooner.
-_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1} | (
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1} | (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
 
@@ -133,7 +133,7 @@ def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
     Traced arguments may change at every step of a chain, so they get a lighter search.
     """
     light = jax.jit(functools.partial(function, thorough=False))
-    full = jax.jit(functools.partial(function, thorough=True), compiler_options=_QUICK_TO_COMPILE)
+    full = jax.jit(functools.partial(function, thorough=True), compiler_options=QUICK_TO_COMPILE)
 
     @functools.lru_cache(maxsize=32)
     def remembered(content: _Content) -> Any:
