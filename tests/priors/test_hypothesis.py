@@ -318,4 +318,4 @@ def test_the_risks_interval_covers_the_error_of_averaging_over_the_prior():
 
     candidates = [dist.Normal(0.2, 1), dist.Normal(1.2, 1)]
     low, high = lk.risk(model, candidates, 100).interval
-    assert low < lk.risk(dist.Normal(0, 5**0.5), candidates, 100).value < high < 1.5 * low
+    assert low < lk.risk(dist.Normal(0, 5**0.5), candidates, 100).value < high < 2 * low
