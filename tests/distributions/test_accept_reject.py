@@ -116,15 +116,16 @@ def test_a_plane_is_integrated_by_quadrature():
 
 
 def test_the_monte_carlo_error_of_a_vector_constant_is_honest():
-    def law(centre, scale=1.0):
-        return AcceptReject(lambda x: -(((x - centre) / scale) ** 2).sum() / 2, dist.Normal(np.zeros(4), 1.1))
+    def law(scale):
+        """A batch of 16, each with its own draws."""
+        proposal = dist.Normal(np.zeros((16, 4)), 1.1).to_event(1)
+        return AcceptReject(lambda x: -(((x - 0.3) / scale) ** 2).sum(-1) / 2, proposal)
 
-    # Its draws are the same for every law, so the errors are made to differ by a direction for each.
-    constants = [law(centre).log_constant for centre in 0.6 * np.eye(4)]
-    misses = np.array([(c.value - 2 * np.log(2 * np.pi)) / c.error for c in constants])
-    assert constants[0].method == "importance sampling" and 0.3 < np.sqrt(np.mean(misses**2)) < 2
+    constant = law(1.0).log_constant
+    misses = (constant.value - 2 * np.log(2 * np.pi)) / constant.error
+    assert constant.method == "importance sampling" and 0.5 < np.sqrt(np.mean(misses**2)) < 1.5
     with pytest.raises(ValueError, match="tails are too light"):
-        law(np.zeros(4), 1.2).log_prob(np.zeros(4))
+        law(1.2).log_prob(np.zeros(4))
 
 
 def test_a_models_gradient_includes_the_constant_with_its_poles_and_bounds():

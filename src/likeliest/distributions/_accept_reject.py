@@ -1,5 +1,6 @@
 """The law with a given density, up to a constant."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -196,10 +197,7 @@ def _without_gradient(values: Any) -> Any:
 
 def _support_of(proposal: dist.Distribution) -> dist.constraints.Constraint:
     """The proposal's support, with bounds that are plain numbers where its parameters are."""
-    if is_known(proposal):
-        with take_current_trace():
-            support = safe.true_support(proposal)
-    else:
+    with take_current_trace() if is_known(proposal) else contextlib.nullcontext():
         support = safe.true_support(proposal)
     spare = proposal.event_dim - support.event_dim
     return dist.constraints.independent(support, spare) if spare else support
@@ -219,11 +217,9 @@ def _read_bound(log_bound: Any, batch_shape: Shape) -> Any:
 @jax.jit(static_argnums=(3, 4))
 def _log_prob(pair: Pair, integral: Integral, x: Array, batch_shape: Shape, event_shape: Shape) -> Array:
     def one(x: Array) -> Array:
-        target = pair.densities(x.reshape(pair.low.shape))[0]
-        return (target - jnp.where(integral.error < _constant.MOST_ERROR, integral.log_value, jnp.nan)).reshape(
-            batch_shape
-        )
+        return (pair.densities(x.reshape(pair.low.shape))[0] - log_constant).reshape(batch_shape)
 
+    log_constant = jnp.where(integral.error < _constant.MOST_ERROR, integral.log_value, jnp.nan)
     return over_batches(one, batch_shape + event_shape, x)
 
 

@@ -127,7 +127,8 @@ def read_python_cdf(function: Callable[[Any], Any], support: Constraint) -> Pyth
     bounds = safe.bounds(support)
     if not is_known(bounds) or any(map(np.shape, bounds)):
         return None
-    one_by_one, values = PythonCdf(function, (), False, support.is_discrete, *map(float, bounds)), []
+    one_by_one = PythonCdf(function, (), False, support.is_discrete, *map(float, bounds))
+    values: list[np.ndarray] = []
     probes = (np.floor(_PROBES) if support.is_discrete else _PROBES).clip(one_by_one.low, one_by_one.high)
     try:
         with np.errstate(all="ignore"):

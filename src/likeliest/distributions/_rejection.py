@@ -15,8 +15,8 @@ from likeliest.distributions._constant import Integral
 from likeliest.distributions._pair import Pair, surely_above, take
 from likeliest.distributions._staging import fast_key, first_fault, set_up, staged
 
-LEAST_RATE = 1e-5
-MOST_PROPOSALS = 2e9
+_LEAST_RATE = 1e-5
+_MOST_PROPOSALS = 2e9
 _SLACK = 1e-9
 _STRIDES = 2.0 ** np.arange(-5, 3)
 _INFLATIONS = 2.0 ** np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256])
@@ -30,7 +30,7 @@ FAULTS = (
     "far out in the target's tail. The proposal's tails are too light; give one with heavier tails, such as a Cauchy, "
     "that is centred on the target.",
     "Almost nothing would be accepted: the acceptance rate is {2:.2g}, and the least allowed is "
-    f"{LEAST_RATE:g}. The log ratio reaches {{1:.6g}} at {{0:.6g}}, and the log bound is {{3:.6g}}. "
+    f"{_LEAST_RATE:g}. The log ratio reaches {{1:.6g}} at {{0:.6g}}, and the log bound is {{3:.6g}}. "
     "Give a tighter log_bound, or a proposal that is closer to the target. Where the target has a pole, the "
     "ratio is unbounded unless the proposal has one too.",
     _constant.FAULTS[2],
@@ -41,7 +41,7 @@ DRAWING_FAULTS = (
     "Almost nothing is accepted: {0:.0f} draws came from {1:.0f} proposals, at an expected acceptance rate of {2:.2g}. "
     "Give a proposal that is closer to the target.",
     "{0:.0f} draws at an acceptance rate of {1:.2g} would need more than "
-    f"{MOST_PROPOSALS:g} proposals. Give a proposal that is closer to the target, or ask for fewer at a time.",
+    f"{_MOST_PROPOSALS:g} proposals. Give a proposal that is closer to the target, or ask for fewer at a time.",
 )
 
 
@@ -94,13 +94,13 @@ def enclose(pair: Pair, integral: Integral, given: Array, *, thorough: bool) -> 
 
     log_bound = jnp.where(jnp.isnan(given), height + (1e-3 if dimension == 1 else 0.02), given)
     rate = jnp.exp(integral.log_value - log_bound).clip(max=1)
-    is_hopeless = ~(rate >= LEAST_RATE)
+    is_hopeless = ~(rate >= _LEAST_RATE)
     is_remote = pair.log_target(x[None])[0] < integral.log_peak - 30
     fault = first_fault(
         (integral.fault[0] == 1, integral.fault[1]),
         (integral.fault[0] == 2,),
         (~(height <= log_bound + _SLACK), x[:, 0], height, log_bound),
-        ((height - integral.log_value > -math.log(LEAST_RATE)) & is_remote, x[:, 0], height),
+        ((height - integral.log_value > -math.log(_LEAST_RATE)) & is_remote, x[:, 0], height),
         (is_hopeless, x[:, 0], height, rate, log_bound),
         (integral.fault[0] == 3, integral.fault[1]),
     )
@@ -121,7 +121,6 @@ def accept_and_reject(pair: Pair, envelope: Envelope, is_given: Any, key: Array,
     key, (laws, dimension) = fast_key(key), pair.low.shape
     size = min(2 * count + 2, max(_BLOCK // pair.low.size, 16))
     rate = envelope.rate.min()
-    most_rounds = (4 * count + 200) / rate / size + 8
 
     def one_round(state: _Progress) -> _Progress:
         proposal_key, uniform_key = jax.random.split(jax.random.fold_in(key, state.rounds))
@@ -142,13 +141,11 @@ def accept_and_reject(pair: Pair, envelope: Envelope, is_given: Any, key: Array,
         )
 
     def goes_on(state: _Progress) -> Array:
-        allowed = most_rounds * jnp.exp(state.log_bound - envelope.log_bound).max()
-        is_allowed = state.rounds < jnp.minimum(
-            allowed, jnp.minimum((4 * count + 200) / LEAST_RATE, 2 * MOST_PROPOSALS) / size
-        )
+        rate_now = jnp.maximum(rate / jnp.exp(state.log_bound - envelope.log_bound).max(), _LEAST_RATE)
+        is_allowed = state.rounds < jnp.minimum((4 * count + 200) / rate_now, 2 * _MOST_PROPOSALS) / size + 8
         return (state.filled < count).any() & (state.fault[0] == 0) & (envelope.fault[0] == 0) & is_allowed
 
-    too_many = first_fault((False,), (False,), (False,), (count * laws / rate > MOST_PROPOSALS, count * laws, rate))
+    too_many = first_fault((False,), (False,), (False,), (count * laws / rate > _MOST_PROPOSALS, count * laws, rate))
     start = jnp.zeros((count, laws, dimension)), jnp.zeros(laws, int), envelope.log_bound, jnp.uint32(0), too_many
     end = lax.while_loop(goes_on, one_round, _Progress(*start))
     gave_up = first_fault((False,), (False,), (end.filled < count, end.filled, end.rounds * float(size), rate))
