@@ -16,7 +16,7 @@ from likeliest._hypothesis.pool import TOLERANCE, Pool
 from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law, probe_rows, read_labelled
 from likeliest._laws.distribution import read_distribution
-from likeliest._laws.evaluate import draw_rows, row_width, score_rows
+from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
 from likeliest._laws.family import Family
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
@@ -138,7 +138,8 @@ def predictive_law(
     for law in laws:
         with contextlib.suppress(CannotSimulate):
             sampler = marginal_sampler(law.family) if isinstance(law, WithPrior) else law.sampler()
-            rows = jax.device_get(draw_rows(sampler, key_bits(rng), {}, size=_PROBES))
+            drawn = draw_rows(sampler, key_bits(rng), {}, size=block_sizes(row_width(hypothesis.columns))[0])
+            rows = {name: np.asarray(column)[:_PROBES] for name, column in drawn.items()}
             seen.append(law.renaming.to_hypothesis(rows) if isinstance(law, WithPrior) else rows)
     pool = Pool(hypothesis, rng)
     if seen:

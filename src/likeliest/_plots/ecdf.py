@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from likeliest._plots.band import draw_band
-from likeliest._plots.style import ACCENT, MUTED, OTHERS, plain_text, prepare
+from likeliest._plots.style import ACCENT, MUTED, OTHERS, add_legend, plain_text, prepare
 
 Curve = tuple[np.ndarray, np.ndarray]
 
@@ -22,13 +22,15 @@ def plot_ecdfs(
     ax: Axes | None,
 ) -> Axes:
     """The best sample has a band of that ``radius``; those next in the ``ranking`` are named, and the rest are grey."""
-    ax = prepare(ax)
+    named = [str(labels[index]) for index in ranking[: 1 + len(OTHERS)]]
+    is_crowded = len(named) > 5 or max(map(len, named)) > 16
+    ax = prepare(ax, beside=[f"{label:<34}" for label in named] if is_crowded else ())
     shown = [*(curves[index] for index in ranking[: 1 + len(OTHERS)]), *([hypothesis] if hypothesis else [])]
     ends = np.array([x[ecdf.searchsorted([0.01, 0.99])] for x, ecdf in shown])
     margin = 0.05 * np.ptp(ends) or 0.5
     left, right = ends.min() - margin, ends.max() + margin
     x, ecdf = curves[ranking[0]]
-    label = f"{plain_text(labels[ranking[0]])} (best, with {100 * level:g}% band)"
+    label = plain_text(named[0]) + ("\n" if is_crowded else " ") + f"(best, with {100 * level:g}% band)"
     draw_band(ax, x, ecdf, np.maximum(ecdf - radius, 0), np.minimum(ecdf + radius, 1), ACCENT, label)
     handles = [ax.lines[-1]]
     for place, index in enumerate(ranking[1:]):
@@ -54,6 +56,5 @@ def plot_ecdfs(
             label="hypothesis",
         )
     ax.set(xlim=(left, right), xlabel=plain_text(name), ylabel="cumulative probability")
-    # Handles are listed because Matplotlib would leave out a label that starts with an underscore.
-    ax.legend(handles, [str(h.get_label()) for h in handles], frameon=False, loc="lower right", fontsize="small")
+    add_legend(ax, handles, is_crowded, "lower right")
     return ax

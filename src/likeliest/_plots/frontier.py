@@ -33,7 +33,8 @@ def plot_error_frontier(frontier: np.ndarray, rules: Sequence[Placed], ax: Axes 
         colour = _COLOURS[index % len(_COLOURS)]
         is_beaten = (bayes <= errors + 1e-9).all() and (bayes < (errors - margins) * (1 - 1e-6)).any()
         verdict = "" if is_beaten else " (no rule is clearly better)"
-        label = f"{plain_text(name)}: {errors[0]:.3g}, {errors[1]:.3g}{verdict}"
+        rates = (f"{rate:.3g}" + f" ± {margin:.1g}" * bool(margin) for rate, margin in zip(errors, margins))
+        label = f"{plain_text(name)}: {', '.join(rates)}{verdict}"
         ax.plot(*errors, "X", color=colour, markersize=9, clip_on=False, label=label)
         if margins.any():
             ax.errorbar(errors[0], errors[1], xerr=margins[0], yerr=margins[1], fmt="none", color=colour)

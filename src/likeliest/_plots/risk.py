@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from likeliest._plots.style import ACCENT, MAIN, OTHERS, plain_text, prepare
+from likeliest._plots.style import ACCENT, MAIN, OTHERS, add_legend, plain_text, prepare
 
 _DASHES, _MARKERS = ("-", "--", ":", "-."), "os^Dv"
 
@@ -32,7 +32,8 @@ def plot_risk_lines(
     ax: Axes | None,
 ) -> Axes:
     """``curves`` has the risk and the ends of its interval on the last of its axes (groups, criteria, x, 3)."""
-    ax = prepare(ax)
+    is_crowded = len(groups) * len(criteria) > 3
+    ax = prepare(ax, beside=[f"{name}, {group}" for name in criteria for group in groups] if is_crowded else ())
     colours, is_numeric = (MAIN, ACCENT, *OTHERS[1:]), x.dtype.kind in "if"
     places = x if is_numeric else np.arange(len(x))
     for group, criterion in np.ndindex(curves.shape[:2]):
@@ -57,11 +58,13 @@ def plot_risk_lines(
         ax.set_xticks(places, [plain_text(label) for label in x], rotation=20, ha="right")
     elif len(x) > 2 and x[-1] >= 20 * x[0] > 0 and np.median(x) < x[-1] / 3:  # the values were spaced by ratios
         ax.set_xscale("log")
+        if len(x) <= 10:
+            ax.set_xticks(x, [f"{value:g}" for value in x])
+            ax.set_xticks([], minor=True)
     ax.set(
         xlabel=plain_text(name),
         ylabel="risk, with 95% band",
         yscale="log" if log else "linear",
     )
-    outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"} if len(ax.lines) > 3 else {}
-    ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines], frameon=False, **outside)
+    add_legend(ax, ax.lines, is_crowded)
     return ax

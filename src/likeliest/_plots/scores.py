@@ -20,7 +20,7 @@ def plot_scores(
     ax: Axes | None,
 ) -> Axes:
     """One row for each sample, in the order given."""
-    ax = prepare(ax, height=1.6 + 0.22 * min(len(labels), _MOST_LABELS))
+    ax = prepare(ax, height=1.6 + 0.22 * min(len(labels), _MOST_LABELS), beside=labels)
     rows, possible = np.arange(len(labels)), np.isfinite(scores)
     kinds = [
         (rows == best, "best", ACCENT, "D"),

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from likeliest._hypothesis.candidates import Renaming, WithPrior
-from likeliest._hypothesis.simulate import draw_many_parameters
+from likeliest._hypothesis.simulate import draw_given, draw_many_parameters
 from likeliest._laws.evaluate import PRIOR_BLOCK, pad_rows, row_width, rows_within
 from likeliest._laws.family import RowDensity, RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
@@ -46,12 +46,6 @@ def _group_scores(
         (bits[0] | bits[1]) >= bits[0],
     )
     return log_density(renaming.to_hypothesis(rows)).reshape(-1, _GROUP)
-
-
-@kernel
-def _one_row_each(sampler: RowSampler, parameters: Parameters, bits: jax.Array) -> Rows:
-    keys = jax.random.split(as_key(bits), PRIOR_BLOCK)
-    return jax.vmap(lambda one, key: sampler.draw_one(one, key, {}))(parameters, keys)
 
 
 @kernel
@@ -105,9 +99,8 @@ class _Drawn:
     @cached_property
     def _table(self) -> Table:
         given = self._block(np.arange(PRIOR_BLOCK), PRIOR_BLOCK)
-        blocks = [_one_row_each(self.sampler, given, key_bits(self.rng)) for _ in range(16)]
-        draws = np.concatenate([np.ravel(column) for block in blocks for column in block.values()])
-        return Table(partial(scalar_log_density, self.hypothesis), draws.astype(float))
+        (draws,) = draw_given(self.family, given, 16, self.rng).values()
+        return Table(partial(scalar_log_density, self.hypothesis), draws.ravel().astype(float))
 
     def _integrate_each(self, values: np.ndarray) -> np.ndarray:
         _, first, which = np.unique(values, axis=0, return_index=True, return_inverse=True)
