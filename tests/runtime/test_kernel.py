@@ -20,6 +20,7 @@ POINTS = np.concatenate(
         (jnp.log, np.log, 5e-16, 0),
         (jnp.log1p, np.log1p, 5e-16, 0),
         (jnp.arctan, np.arctan, 5e-16, 0),
+        (jax.checkpoint(jnp.arctan), np.arctan, 5e-16, 0),
         (lambda x: jnp.arctan2(x, 1.0), np.arctan, 5e-16, 0),
         (lambda x: jnp.arctan2(x, 2 - x), lambda x: np.arctan2(x, 2 - x), 7e-16, 0),
         (lax.erf, special.erf, 1e-15, 0),

@@ -52,6 +52,8 @@ def _score_block(log_density: LogDensity, rows: Rows) -> jax.Array:
 
 def pad_rows(column: np.ndarray, size: int) -> np.ndarray:
     """A column lengthened with copies of its last row, which unlike zeros is surely a valid input."""
+    if len(column) == size and column.dtype == float:
+        return column
     padded = np.empty((size, *column.shape[1:]))
     padded[: len(column)] = column
     padded[len(column) :] = column[-1]

@@ -26,7 +26,7 @@ _REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
 # Below this many elements a replacement costs more to compile than it saves.
 _LEAST_SIZE = 1024
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_CONTROL_FLOW = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
+_CONTROL_FLOW = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
 _LINEAR_ALGEBRA = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
 
 
@@ -79,8 +79,13 @@ def _step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
     if name in _CALLS and _holds_slow(equation):
         return _run(equation.params[_CALLS[name]], inputs)
     if name in _CONTROL_FLOW and _holds_slow(equation):
-        body = _CONTROL_FLOW[name]
-        return apply_equation(equation, inputs, **{body: _rewrite(equation.params[body])})
+        return apply_equation(
+            equation, inputs, **{part: _rewrite(equation.params[part]) for part in _CONTROL_FLOW[name]}
+        )
+    if name in ("checkpoint", "remat2") and _holds_slow(equation):
+        return _run(
+            jax.make_jaxpr(lambda *inputs: jax.core.eval_jaxpr(equation.params["jaxpr"], (), *inputs))(*inputs), inputs
+        )
     return apply_equation(equation, inputs)
 
 

@@ -22,6 +22,7 @@ _TAIL_DRAWS = 512
 _ORBIT_STEPS, _FAR_STEPS = 96, 8
 _OUTLINE_DRAWS = 4096
 _KNOT_SPACING = 0.005
+_IN_CACHE = 2**16
 _OUTWARD = np.outer([1, -1], [1.1, 1.3, 1.6, 2, 3, 5, 8, 16]).ravel()
 
 
@@ -45,7 +46,10 @@ def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int
         extreme, kept_scores = np.append(extreme, start + new)[order], both[order]
         kept = {name: np.concatenate([kept[name], rows[name][new]])[order] for name in rows}
     values = np.concatenate(scores)
-    weights, batch = np.ones(len(values)), np.resize(np.arange(BATCHES), len(values))
+    weights, batch = (
+        np.ones(len(values)),
+        np.tile(np.arange(BATCHES, dtype=np.int8), -(-len(values) // BATCHES))[: len(values)],
+    )
 
     points, bulk, can_leave, moments = _flatten(kept), _flatten(first), False, 2
     is_continuous = all(len(np.unique(column)) == len(column) for column in bulk.T)
@@ -150,26 +154,31 @@ def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray) -> Ato
     outline = collect(values[chosen], thinned[None], False)
     total = np.bincount(batch, weights, BATCHES)
     impossible = weights[values == -np.inf].sum() / total.sum()
-    kept = np.flatnonzero(finite & (weights > 0))
-    values, weights, batch = values[kept], weights[kept], batch[kept]
-    if not len(values):
-        return Atoms(values, np.zeros((2 + BATCHES, 0)), 1.0, True)
+    is_kept = finite & (weights > 0)
+    if not is_kept.any():
+        return Atoms(np.empty(0), np.zeros((2 + BATCHES, 0)), 1.0, True)
 
     is_discrete = not tails.any() and len(outline.values) < 0.9 * chosen.sum()
+    lowest, highest = values.min(where=is_kept, initial=np.inf), values.max(where=is_kept, initial=-np.inf)
+    top = highest + 8 * rounding(highest)
+    first, last = np.floor(np.log(top - np.array([lowest, highest])) / -_KNOT_SPACING)
     if is_discrete:
-        knots = collect(np.unique(values), np.ones((1, len(np.unique(values)))), True).values
-        below, share = np.searchsorted(knots, values, side="right") - 1, np.zeros(1)
-    else:
-        # Knots are evenly spaced in the log of the distance from the top, which suits both tails.
-        top = values.max() + 8 * rounding(values.max())
-        place = np.log(top - values) / -_KNOT_SPACING
-        first = np.floor(place.min())
-        below = (place - first).astype(int)
-        knots = top - np.exp(-_KNOT_SPACING * (first + np.arange(below.max() + 2)))
-        share = ((values - knots[below]) / np.maximum(np.diff(knots), 1e-300)[below]).clip(0, 1)
-    shape, cell = (BATCHES, len(knots) + 1), batch * (len(knots) + 1) + below
-    upper = np.bincount(cell, weights * share, math.prod(shape))
-    sums = np.maximum(np.bincount(cell, weights, math.prod(shape)) - upper, 0) + np.roll(upper, 1)
+        distinct = np.unique(values[is_kept])
+        knots = collect(distinct, np.ones((1, len(distinct))), True).values
+    else:  # evenly spaced in the log of the distance from the top, which suits both tails
+        knots = top - np.exp(-_KNOT_SPACING * np.arange(first, last + 2))
+    shape, gaps = (BATCHES, len(knots) + 1), np.maximum(np.diff(knots), 1e-300)
+    sums = np.zeros(math.prod(shape))
+    for start in range(0, len(values), _IN_CACHE):
+        part = slice(start, start + _IN_CACHE)
+        own, mass = np.where(is_kept[part], values[part], lowest), weights[part] * is_kept[part]
+        if is_discrete:
+            below, upper = np.searchsorted(knots, own, side="right") - 1, 0 * mass
+        else:
+            below = (np.log(top - own) / -_KNOT_SPACING - first).astype(int).clip(0, len(gaps) - 1)
+            upper = mass * ((own - knots[below]) / gaps[below]).clip(0, 1)
+        cell = batch[part].astype(int) * shape[1] + below
+        sums += np.bincount(cell, mass - upper, len(sums)) + np.bincount(cell + 1, upper, len(sums))
     knots, starts = np.unique(knots, return_index=True)
     sums = np.add.reduceat(sums.reshape(shape)[:, :-1], starts, axis=1)
     whole = sums.sum(0)
