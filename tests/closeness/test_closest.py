@@ -77,9 +77,8 @@ def plain_stein(x):
     return (kernel.sum() - np.trace(kernel)) / (n * (n - 1))
 
 
-@pytest.mark.parametrize("d", [5, 14])
-def test_stein_is_the_u_statistic_with_or_without_the_constant(d):
-    rng = np.random.default_rng(0)
+def test_stein_is_the_u_statistic_with_or_without_the_constant():
+    rng, d = np.random.default_rng(0), 5
     samples = [rng.normal(0.2, 1.1, (n, d)) for n in (7, 128, 250, 500, 600)]
     for hypothesis in (dist.Normal(np.zeros(d), 1), Unnormalized(lambda x: 7 - jnp.sum(x**2) / 2)):
         scores = lk.closest(samples, hypothesis, "stein").scores

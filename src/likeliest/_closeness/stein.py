@@ -17,22 +17,14 @@ from likeliest._runtime.kernel import kernel
 
 _TILE, _TILES_AT_ONCE = 128, 32
 _MOST_PAIRS = 2**28
-_FUSED_UP_TO = 12
 
 
 def _stein_kernel(x: Array, s: Array, y: Array, t: Array) -> Array:
     """For points and gradients of shape (dimension, tile)."""
-    if len(x) <= _FUSED_UP_TO:  # one pass, where products of thin matrices would each make their own
-        gaps = [a[:, None] - b for a, b in zip(x, y)]
-        squared = sum(gap * gap for gap in gaps)
-        along = sum(gap * (a[:, None] - b) for gap, a, b in zip(gaps, s, t))
-        both = sum(a[:, None] * b for a, b in zip(s, t))
-    else:
-        x, y = x - x[:, :1], y - x[:, :1]
-        squared = jnp.maximum((x * x).sum(0)[:, None] + (y * y).sum(0) - 2 * x.T @ y, 0)
-        along, both = (x * s).sum(0)[:, None] + (y * t).sum(0) - x.T @ t - s.T @ y, s.T @ t
+    squared = jnp.maximum((x * x).sum(0)[:, None] + (y * y).sum(0) - 2 * x.T @ y, 0)
+    along = (x * s).sum(0)[:, None] + (y * t).sum(0) - jnp.vstack([x, s]).T @ jnp.vstack([t, y])
     near = 1 / (1 + squared)
-    return jnp.sqrt(near) * (both + near * (along + len(x) - 3 * squared * near))
+    return jnp.sqrt(near) * (s.T @ t + near * (along + len(x) - 3 * squared * near))
 
 
 @kernel
@@ -115,6 +107,7 @@ class Stein:
                 "The gradient of the hypothesis's log density is undefined (NaN) at one of the observations. "
                 "Look for a jnp.where whose unused branch is NaN, or use criterion='energy'."
             )
+        z = z - np.median(z, axis=1, keepdims=True)  # or distances would be lost in the squares of positions
         z, gradients = z.clip(-1e30, 1e30), gradients.clip(-1e30, 1e30)
         diagonal = np.square(gradients).sum(2).mean(1) + z.shape[2]
         if n == 1:
