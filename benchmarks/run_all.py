@@ -5,7 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = "assign closest risk posterior evidence priors classifier bootstrap samplers experiments tour".split()
+SCRIPTS = [
+    "assign",
+    "closest",
+    "risk",
+    "posterior",
+    "evidence",
+    "priors",
+    "classifier",
+    "bootstrap",
+    "samplers",
+    "experiments",
+    "tour",
+]
 
 
 def main():

@@ -254,7 +254,7 @@ def test_the_ecdf_plot_shows_the_column_that_differs():
     ax = result.plot_ecdf()
     assert ax.get_xlabel() == "c"
     texts = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert (texts[0], texts[-2:]) == ("_0 (best, with 95% band)", ["2 more", "hypothesis"])
+    assert (texts[0], texts[-2:]) == ("_0\n(best, with 95% band)", ["2 more", "hypothesis"])
     assert result.plot_ecdf(column="e").get_xlabel() == "e"
 
 

@@ -197,9 +197,9 @@ class KullbackLeibler:
         terms = own - self.space.log_density(np.array(scored)).clip(-1e60, 1e60)
         # The bias is that of the number of distinct rows, to the nearest of a few sizes.
         sizes = np.maximum(size * 1.5 ** np.round(np.log((1 / copies).mean(1)) / np.log(1.5)), 1).round().astype(int)
-        rows = int(np.clip(2 ** np.ceil(np.log2(8 * n)), 2**14, 2**20))
+        draws = int(np.clip(2 ** np.ceil(np.log2(8 * n)), 2**14, 2**20))
         bias, noise = np.transpose(
-            [self._bias(distinct, min(rows, 2048 * distinct), entropy) for distinct in sizes.tolist()]
+            [self._bias(distinct, min(draws, 2048 * distinct), entropy) for distinct in sizes.tolist()]
         )
         value, (variance, skewness), unit = terms.mean(1) - bias, spread_of(terms + _INDIRECT * added), np.sqrt(n)
         rise = np.array(2 / n)
