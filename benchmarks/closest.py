@@ -7,6 +7,7 @@ column-major arrays, and the faster counts.
 import dcor
 import numpy as np
 import numpyro.distributions as dist
+from scipy.spatial.distance import cdist
 from stein_thinning.kernel import make_imq
 from stein_thinning.stein import ksd
 from timing import duration, heading, report, seconds, side_by_side
@@ -26,6 +27,12 @@ def by_columns(x):
     return sum(kernel(x[i : i + 1], x[:i], s[i : i + 1], s[:i]).sum() for i in range(1, len(x)))
 
 
+def in_blocks(x, y):
+    """Not dcor, which holds whole matrices, but the same sums by SciPy in pieces that fit the cache."""
+    pairs = ((2, x, y), (-1, x, x), (-1, y, y))
+    return sum(sign * cdist(a[at : at + 16], b).sum() for sign, a, b in pairs for at in range(0, len(a), 16))
+
+
 def main():
     rng = np.random.default_rng(0)
     heading("closest, two samples")
@@ -41,6 +48,9 @@ def main():
 
         with_dcor = peer(lambda x, y=draws: dcor.energy_distance(x, y))
         report(f"energy, {size}", *side_by_side(ours("energy"), with_dcor, rounds=2), target)
+        if target:
+            with_scipy = peer(lambda x, y=draws: in_blocks(x, y))
+            report(f"energy, {size}, against `cdist` in blocks", *side_by_side(ours("energy"), with_scipy, rounds=2))
         faster = min((by_rows, by_columns), key=lambda function: seconds(peer(function)))
         report(f"stein, {size}", *side_by_side(ours("stein"), peer(faster), rounds=2), target)
 

@@ -38,7 +38,15 @@ def heading(title):
 def report(work, first, warm, peer, target=None):
     ratio = peer / warm
     goal = "" if target is None else f"{target:,}x" + ("" if ratio >= target else " (missed)")
-    shown = f"{ratio:.0e}" if ratio >= 1e7 else f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.1f}"
+    shown = (
+        f"{ratio:.0e}"
+        if ratio >= 1e7
+        else f"{ratio:,.0f}"
+        if ratio >= 20
+        else f"{ratio:.1f}"
+        if ratio >= 0.1
+        else f"{ratio:.2f}"
+    )
     print(f"| {work} | {duration(first)} | {duration(warm)} | {duration(peer)} | {shown}x | {goal} |", flush=True)
 
 

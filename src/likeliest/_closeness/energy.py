@@ -74,11 +74,12 @@ class Energy:
 
     def _effort(self, n: int) -> tuple[int, int]:
         """The numbers of frames and of draws. They depend on the sample's own size alone, through a few classes."""
-        dimension, rounded = self.space.dimension, 4 ** max(math.ceil(math.log(n, 4) - 1e-9), 5)
+        dimension, rounded = self.space.dimension, 2 ** max((n - 1).bit_length(), 8)
         if dimension == 1:
             return 1, min(max(8 * rounded, 2**17), 2**22)
-        frames = max(min(_WORK // rounded, _MOST_DIRECTIONS) // min(dimension, _FRAME), _FEWEST_FRAMES)
-        return frames, min(max(2 * rounded, 2**13), 2**21, max(2**25 // dimension, 2**13))
+        directions = min(_WORK // rounded, _MOST_DIRECTIONS, max(rounded // 8, 64))
+        draws = min(max(min(8 * rounded, 2**14), 2 * rounded), 2**21, max(2**25 // dimension, 2**13))
+        return max(directions // min(dimension, _FRAME), _FEWEST_FRAMES), draws
 
     def _frames(self, frames: int, draws: int, entropy: tuple[int, ...]) -> Iterator[list[_Line]]:
         """Sets of lines at right angles, which cancel most of the noise from choosing directions."""

@@ -51,10 +51,12 @@ def _neighbour_log_density(points: np.ndarray) -> np.ndarray:
     """
     (n, dimension), (first, codes, counts) = points.shape, _distinct(points)
     # More neighbours give less noise, but reach too far in a high dimension.
-    k = min(int(np.clip(0.7 * np.sqrt(len(first) / dimension), 4, 12)), len(first) - 1)
+    k = min(int(np.clip(0.7 * np.sqrt(len(first) / dimension), 4, 12 if dimension <= 2 else 6)), len(first) - 1)
     if not k:
         return np.tile([-dimension * np.log(_LEAST_RADIUS) * (n > 1), 0, n], (n, 1))
-    radii, near = KDTree(points[first], balanced_tree=False).query(points[first], min(k + 2, len(first)))
+    radii, near = KDTree(points[first], balanced_tree=False).query(
+        points[first], min(k + 2, len(first)), workers=-1 if n > 1000 else 1
+    )
     log_volumes = dimension * np.log(np.maximum(radii[:, [k, -1]], _LEAST_RADIUS))
     weights = counts[near[:, : k + 1]].mean(1) * np.maximum(counts / (k + 1), 1)
     added = np.bincount(near[:, 1 : k + 1].ravel(), np.diff(log_volumes).repeat(k), len(first))
@@ -104,7 +106,7 @@ class KullbackLeibler:
     def __init__(self, space: Space) -> None:
         require_constant(space, "kl")
         self.space, self.rate = space, 1.0 if space.is_discrete.all() else 0.5
-        self._longest_block = 2**14 if space.dimension <= 3 else 2**12 if space.dimension <= 8 else 2**10
+        self._longest_block = 2**14 if space.dimension <= 3 else 2**11 if space.dimension <= 8 else 2**10
         self._bias = functools.cache(self._neighbour_bias)
 
     def __call__(self, samples: Sequence[np.ndarray], entropy: tuple[int, ...]) -> Distances:

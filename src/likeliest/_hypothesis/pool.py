@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, predictive_density
-from likeliest._hypothesis.weighted import Draws, log_density_sums, weighted_log_density
+from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
 from likeliest._inference.mixture import Mixture, quasi_random_points
 from likeliest._inference.modes import find_modes
 from likeliest._inference.reference import Reference, from_points, standard
@@ -89,6 +89,7 @@ class Pool:
         self._store(batched, np.where(is_real, 0.0, -np.inf).reshape(BATCHES, -1))
 
     def _store(self, parameters: Parameters, log_weights: np.ndarray) -> None:
+        self._last: tuple[Rows | None, list[Draws]] = None, []
         self.size, spare = log_weights.size, -log_weights.shape[1] % CHUNK
         log_weights = np.pad(log_weights - logsumexp(log_weights), ((0, 0), (0, spare)), constant_values=-np.inf)
         padded = {name: np.concatenate([v, v[:, :1].repeat(spare, axis=1)], axis=1) for name, v in parameters.items()}
@@ -107,9 +108,7 @@ class Pool:
             if next(iter(units.values())).shape[1] == 1:
                 sums = batch_sums(self.density, self.slabs, {name: column[:, 0] for name, column in units.items()})
             else:
-                totals = (
-                    self._given_units(slab, units).log_weights.T.reshape(BATCHES, CHUNK, -1) for slab in self.slabs
-                )
+                totals = (draws.log_weights.T.reshape(BATCHES, CHUNK, -1) for draws in self._given_units(units))
                 sums = functools.reduce(np.logaddexp, (logsumexp(total, axis=1) for total in totals))
             top = np.maximum(sums.max(0), -1e300)
             chosen = np.vstack([np.ones((2, BATCHES)), 1 - np.eye(BATCHES)])
@@ -122,19 +121,23 @@ class Pool:
                 np.where(shares[:, :1] > 0, np.maximum(np.sort(sums, 0)[-2], top - 1e3)[:, None], versions),
             )
 
-    def _given_units(self, slab: Slab, units: Rows) -> Draws:
-        """The slab, with each unit's log likelihood added to the log weights."""
-        draws = slab.for_samples(len(next(iter(units.values()))))
-        totals = log_density_sums(self.family, draws, units)[0]
-        return draws._replace(log_weights=np.where(draws.log_weights > -np.inf, totals, 0) + draws.log_weights)
+    def _given_units(self, units: Rows) -> list[Draws]:
+        """Each slab, with each unit's log likelihood added to the log weights. The last answer is kept."""
+        if self._last[0] is not units:
+            found = []
+            for slab in self.slabs:
+                draws = slab.for_samples(len(next(iter(units.values()))))
+                totals = np.where(draws.log_weights > -np.inf, log_density_sums(self.family, draws, units)[0], 0)
+                found.append(draws._replace(log_weights=draws.log_weights + totals))
+            self._last = units, found
+        return self._last[1]
 
     def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:
         """How much each row adds to its unit's log average: its mean log density given the whole unit."""
         found = np.zeros(next(iter(units.values())).shape[:2])
-        for slab in self.slabs:
-            parameters, log_weights = self._given_units(slab, units)
+        for parameters, log_weights in self._given_units(units):
             draws = Draws(parameters, log_weights - np.maximum(log_averages, -1e300)[:, None])
-            found += weighted_log_density(self.family, draws, units)
+            found += weighted_log_density(self.family, draws.resampled(FOR_INFLUENCE), units)
         return found
 
     def predictive(self) -> LogDensity:

@@ -14,9 +14,12 @@ from likeliest._hypothesis.joint import size_class
 from likeliest._laws.evaluate import finite_log_density
 from likeliest._laws.family import Family, RowDensity
 from likeliest._laws.protocol import Parameters, Rows
-from likeliest._runtime.kernel import kernel, materialise
+from likeliest._runtime.kernel import kernel
 
-_TILE = 8
+FOR_INFLUENCE = 128
+"""Draws enough to show how much each row matters, which is needed only for a standard error."""
+
+_TILE = 16
 _ROWS_IN_A_CALL = 2**13
 
 
@@ -34,6 +37,15 @@ class Draws(NamedTuple):
         spread = {name: np.broadcast_to(values, (count, *values.shape)) for name, values in parameters.items()}
         return cls(spread, np.broadcast_to(log_weights, (count, size)))
 
+    def resampled(self, size: int) -> "Draws":
+        """``size`` values for each sample, spread evenly over its weights, which they then share equally."""
+        top = self.log_weights.max(1, keepdims=True).clip(-1e300)
+        totals = np.exp(self.log_weights - top).cumsum(1)
+        chosen = np.array([own.searchsorted((np.arange(size) + 0.5) / size * own[-1]) for own in totals])
+        parameters = {name: values[np.arange(len(chosen))[:, None], chosen] for name, values in self.parameters.items()}
+        with np.errstate(divide="ignore"):
+            return Draws(parameters, (top + np.log(totals[:, -1:] / size)).repeat(size, 1))
+
     def only(self, chosen: Any) -> "Draws":
         return jax.tree.map(lambda values: values[chosen], self)
 
@@ -45,30 +57,40 @@ def for_each(function: Callable[..., Any], *batch: Any) -> Any:
     return jax.vmap(function)(*batch)
 
 
-def _over_tiles(step: Callable[[Array, Rows, Array, Any], Any], rows: Rows, count: Array, start: Any) -> Any:
-    """Fold over the first ``count`` rows. The count is data, so that all the sizes of one class share the code."""
+def _over_tiles(
+    step: Callable[[Array, Array, Any], Any],
+    density: RowDensity,
+    parameters: Parameters,
+    count: Array,
+    rows: Rows,
+    start: Any,
+) -> Any:
+    """Fold ``step(first row, log densities as (rows, values), carry)`` over the first ``count`` rows; later ones are 0.
 
-    def body(index: Array, carry: Any) -> Any:
-        tile = {name: jax.lax.dynamic_slice_in_dim(column, index * _TILE, _TILE) for name, column in rows.items()}
-        return step(index * _TILE, tile, index * _TILE + jnp.arange(_TILE) < count, carry)
+    The count is data, so that all the sizes of one class share the code. Each tile is used in the turn after it is
+    made, which stores it: otherwise XLA would compute it again for each reader, without vector instructions.
+    """
 
-    return jax.lax.fori_loop(0, -(-count // _TILE), body, start)
+    def body(index: Array, state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        first = index * _TILE
+        tile = {name: jax.lax.dynamic_slice_in_dim(column, first, _TILE) for name, column in rows.items()}
+        matrix = jax.vmap(lambda one: finite_log_density(Partial(density, one), tile), out_axes=1)(parameters)
+        matrix = jnp.where(jnp.isnan(matrix), -jnp.inf, matrix)  # an undefined density gives a value no weight
+        return first, jnp.where((first + jnp.arange(_TILE) < count)[:, None], matrix, 0.0), step(*state)
 
-
-def _matrix(density: RowDensity, parameters: Parameters, tile: Rows) -> Array:
-    """As (rows, values). An undefined density gives a value of the parameters no weight."""
-    matrix = jax.vmap(lambda one: finite_log_density(Partial(density, one), tile), out_axes=1)(parameters)
-    return jnp.where(jnp.isnan(matrix), -jnp.inf, matrix)
+    blank = jnp.zeros((_TILE, len(next(iter(parameters.values())))))
+    return step(*jax.lax.fori_loop(0, -(-count // _TILE), body, (jnp.zeros((), int), blank, start)))
 
 
 def power_sums(density: RowDensity, parameters: Parameters, count: Array, rows: Rows, powers: int) -> list[Array]:
     """For each value of the parameters, the sums over one sample of the first powers of its log density."""
 
-    def step(_: Array, tile: Rows, is_real: Array, sums: list[Array]) -> list[Array]:
-        matrix = jnp.where(is_real[:, None], _matrix(density, parameters, tile), 0.0)
-        return [sum(matrix ** (index + 1), total) for index, total in enumerate(sums)]
+    def step(_: Array, matrix: Array, sums: list[Array]) -> list[Array]:
+        return [total + jnp.ones(_TILE) @ matrix ** (index + 1) for index, total in enumerate(sums)]
 
-    return _over_tiles(step, rows, count, [jnp.zeros(len(next(iter(parameters.values()))))] * powers)
+    return _over_tiles(
+        step, density, parameters, count, rows, [jnp.zeros(len(next(iter(parameters.values()))))] * powers
+    )
 
 
 @kernel
@@ -81,18 +103,16 @@ def _by_row(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, of_
     def of_sample(count: Array, own: Rows, draws: Draws) -> Array:
         weights = jnp.exp(draws.log_weights)
 
-        def step(start: Array, tile: Rows, _: Array, found: Array) -> Array:
-            matrix = materialise(
-                lambda: jnp.where(weights > 0, _matrix(density, draws.parameters, tile), -jnp.inf), count > 0
-            )
+        def step(first: Array, matrix: Array, found: Array) -> Array:
+            matrix = jnp.where(weights > 0, matrix, -jnp.inf)
             if of_logs:
                 values = jnp.where(matrix > -jnp.inf, matrix.clip(-1e100), 0) @ weights
             else:
                 top = matrix.max(1).clip(-1e300, 1e300)
                 values = top + jnp.log(jnp.exp(matrix - top[:, None]) @ weights)
-            return jax.lax.dynamic_update_slice_in_dim(found, values, start, 0)
+            return jax.lax.dynamic_update_slice_in_dim(found, values, first, 0)
 
-        return _over_tiles(step, own, count, jnp.zeros(len(next(iter(own.values())))))
+        return _over_tiles(step, density, draws.parameters, count, own, jnp.zeros(len(next(iter(own.values())))))
 
     return for_each(of_sample, counts, rows, draws)
 

@@ -1,8 +1,6 @@
 """The random samples of some replicates, with what is true of them."""
 
-import functools
 import zlib
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +27,7 @@ class Batch:
             cell.for_hypothesis(source.draw(own, self.count, int(size), rng))
             for source, own, size in zip(cell.sources, self.parameters, cell.sizes)
         ]
-        self.best: Callable[[str], Best] = functools.cache(self._best)
+        self._best: dict[str, Best] = {}
 
     def seed(self, purpose: str) -> list[int]:
         return [zlib.crc32(purpose.encode()), *self.entropy]
@@ -46,8 +44,13 @@ class Batch:
         rows = cell.for_hypothesis(cell.truth.draw(self._true_parameters, self.count, cell.reference_size, rng))
         return Beliefs.fitted(cell.uncertain, cell.refitter, cell.with_known(rows), self.wanted, self.seed("fit"))
 
-    def _best(self, name: str) -> Best:
+    def best(self, name: str) -> Best:
         """For the criterion of that name."""
+        if name not in self._best:
+            self._best[name] = self._find_best(name)
+        return self._best[name]
+
+    def _find_best(self, name: str) -> Best:
         cell = self.cell
         if name not in CRITERIA and (cell.reference_size or isinstance(cell.hypothesis, Law)):
             name = "predictive"

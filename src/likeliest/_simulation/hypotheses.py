@@ -11,7 +11,7 @@ from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.hypothesis import Hypothesis
 from likeliest._hypothesis.refits import LEAST_ESS, Refitter
 from likeliest._hypothesis.simulate import draw_many_parameters
-from likeliest._hypothesis.weighted import Draws, log_density_sums, weighted_log_density
+from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
 from likeliest._laws.protocol import Rows
 from likeliest._simulation.sources import take
 
@@ -66,9 +66,8 @@ class Beliefs:
 
     def resampled(self, index: int) -> dict[str, np.ndarray]:
         """One replicate's draws, with equal weights."""
-        cumulative = np.exp(self.draws.log_weights[index]).cumsum()
-        chosen = cumulative.searchsorted((np.arange(len(cumulative)) + 0.5) / len(cumulative) * cumulative[-1])
-        return {name: values[index, chosen] for name, values in self.draws.parameters.items()}
+        draws = self.draws.only([index])
+        return take(draws.resampled(draws.log_weights.shape[1]).parameters, 0)
 
     def for_user(self, index: int) -> Hypothesis:
         hypothesis = Hypothesis(self.hypothesis.belief.model, self.resampled(index))
@@ -110,6 +109,6 @@ class Evidences:
                 log_evidence = logsumexp(terms, axis=1)
                 draws = draws._replace(log_weights=terms - np.maximum(log_evidence, -1e300)[:, None])
                 ess = 1 / np.maximum(np.exp(2 * draws.log_weights).sum(1), 1e-300)
-            influence = weighted_log_density(family, draws, own)
+            influence = weighted_log_density(family, draws.resampled(FOR_INFLUENCE), own)
             parts.append((log_evidence, influence, (ess >= _ESS_FOR_EVIDENCE) | np.isneginf(log_evidence)))
         return tuple(map(np.concatenate, zip(*parts)))
