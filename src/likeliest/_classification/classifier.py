@@ -151,18 +151,18 @@ class Classifier:
         """
         rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._populations, self._columns)
         labels, (rule, *others) = self._populations.label_array, self._mixture.rules
-        choices = np.empty(data.count, int)
         if self._linear and len(labels) == 2 and not others and rule.log_stakes is not None and rule.prior.all():
             limit = rounding(max(abs(rule.threshold), self._linear.distances[0])) - rule.threshold
-            for place, ratios in data.log_ratios(self._linear):
-                np.greater(ratios[0], limit, out=choices[place])
+            blocks = ((place, (ratios[0] > limit).view(np.int8)) for place, ratios in data.log_ratios(self._linear))
         else:
-            blocks = data.log_densities(self._linear, rule, rng, only_to_choose=True, as_tabulated=bool(others))
-            for place, log_densities in blocks:
-                choices[place] = self._mixture.choose(log_densities, rng)
+            densities = data.log_densities(self._linear, rule, rng, only_to_choose=True, as_tabulated=bool(others))
+            blocks = ((place, self._mixture.choose(own, rng)) for place, own in densities)
         if data.is_one:
-            return self._populations.labels[choices[0]]
-        return choices if isinstance(self._populations.labels, range) else labels.take(choices)
+            return self._populations.labels[int(next(blocks)[1][0])]
+        chosen = np.empty(data.count, labels.dtype)
+        for place, choices in blocks:
+            labels.take(choices, out=chosen[place], mode="clip")  # the default mode would copy
+        return chosen
 
     def predict_proba(self, x: Any, seed: Seed = 0) -> pd.DataFrame:
         """The posterior probability of each population (columns) for each observation (rows).

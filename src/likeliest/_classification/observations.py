@@ -22,7 +22,7 @@ from likeliest._laws.samples import Names
 from likeliest._runtime.precision import require_float64
 
 _NAME = Names("x", [None])
-_LINEAR_PRODUCTS = 2**18  # few enough that BLAS does not stop to wake its other threads
+_LINEAR_PRODUCTS = 2**20  # enough for BLAS to use all its threads, with a result that still fits the cache
 _MOST_LOG_DENSITIES = 2**23
 
 
