@@ -9,6 +9,7 @@ weighted as draws from one mixture (multiple importance sampling).
 import copy
 import functools
 import math
+from collections.abc import Iterable
 
 import jax
 import numpy as np
@@ -35,6 +36,7 @@ TOLERANCE = 0.003
 """The Monte Carlo error that is aimed at, in the log density of one observation."""
 
 _POOR = 0.03  # an error from which a new Gaussian does more good than more points
+_MOST_KEPT = 2**22
 _NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
 
 
@@ -121,15 +123,19 @@ class Pool:
                 np.where(shares[:, :1] > 0, np.maximum(np.sort(sums, 0)[-2], top - 1e3)[:, None], versions),
             )
 
-    def _given_units(self, units: Rows) -> list[Draws]:
-        """Each slab, with each unit's log likelihood added to the log weights. The last answer is kept."""
+    def _given_units(self, units: Rows) -> Iterable[Draws]:
+        """Each slab, with each unit's log likelihood added to the log weights. A small answer is kept."""
+        count = len(next(iter(units.values())))
+
+        def given(slab: Slab) -> Draws:
+            draws = slab.for_samples(count)
+            totals = np.where(draws.log_weights > -np.inf, log_density_sums(self.family, draws, units)[0], 0)
+            return draws._replace(log_weights=draws.log_weights + totals)
+
+        if count * self.size > _MOST_KEPT:
+            return map(given, self.slabs)
         if self._last[0] is not units:
-            found = []
-            for slab in self.slabs:
-                draws = slab.for_samples(len(next(iter(units.values()))))
-                totals = np.where(draws.log_weights > -np.inf, log_density_sums(self.family, draws, units)[0], 0)
-                found.append(draws._replace(log_weights=draws.log_weights + totals))
-            self._last = units, found
+            self._last = units, list(map(given, self.slabs))
         return self._last[1]
 
     def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the hypothesis is in each replicate of a batch: the same in all, or fitted to each one's reference."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -12,6 +12,7 @@ from likeliest._hypothesis.hypothesis import Hypothesis
 from likeliest._hypothesis.refits import LEAST_ESS, Refitter
 from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
+from likeliest._laws.family import Family
 from likeliest._laws.protocol import Rows
 from likeliest._simulation.sources import take
 
@@ -33,24 +34,24 @@ def known_rows(hypothesis: Uncertain, count: int) -> Rows | None:
     return {name: np.broadcast_to(column, (count, *column.shape)) for name, column in rows.items()}
 
 
-class Beliefs:
+class Beliefs(NamedTuple):
     """Weighted draws of the parameters in each replicate, and the rows that they were fitted to, if any."""
 
-    def __init__(self, hypothesis: Uncertain, draws: Draws, rows: Rows | None, converged: np.ndarray) -> None:
-        self.hypothesis, self.family, self.draws, self.rows, self.converged = (
-            hypothesis,
-            hypothesis.family,
-            draws,
-            rows,
-            converged,
-        )
+    hypothesis: Uncertain
+    draws: Draws
+    rows: Rows | None
+    converged: np.ndarray
+
+    @property
+    def family(self) -> Family:
+        return self.hypothesis.family
 
     @classmethod
     def as_given(cls, hypothesis: Uncertain, count: int, rng: np.random.Generator) -> "Beliefs":
         drawn = draw_many_parameters(hypothesis.family, count * _DRAWS, rng)
         parameters = {name: values.reshape(count, _DRAWS, *values.shape[1:]) for name, values in drawn.items()}
         draws = Draws(parameters, np.full((count, _DRAWS), -np.log(_DRAWS)))
-        return cls(hypothesis, draws, known_rows(hypothesis, count), np.full(count, not hypothesis.belief.problems))
+        return cls(hypothesis, draws, known_rows(hypothesis, count), np.ones(count, bool))
 
     @classmethod
     def fitted(cls, hypothesis: Uncertain, refitter: Refitter, rows: Rows, wanted: slice, seed: list[int]) -> "Beliefs":
