@@ -33,6 +33,16 @@ def in_blocks(x, y):
     return sum(sign * cdist(a[at : at + 16], b).sum() for sign, a, b in pairs for at in range(0, len(a), 16))
 
 
+def check_agreement(rng):
+    """The peers compute the same things, to within the error of the hypothesis's draws."""
+    samples, hypothesis = rng.normal(0.5, 1.2, (2, 1000, 5)), dist.Normal(np.zeros(5), 1)
+    x, (energy, stein) = samples[0], (-lk.closest(samples, hypothesis, name).scores[0] for name in ("energy", "stein"))
+    theirs = [dcor.energy_distance(x, rng.normal(size=x.shape), estimation_stat="u_statistic") for _ in range(40)]
+    pairs = by_columns(x) / (len(x) * (len(x) - 1) / 2)
+    print(f"Energy {energy:.3f}, by dcor {np.mean(theirs):.3f}. Stein {stein:.6f}, by stein-thinning {pairs:.6f}.")
+    assert np.isclose(energy, np.mean(theirs), rtol=0.05) and np.isclose(stein, pairs, rtol=1e-6)
+
+
 def main():
     rng = np.random.default_rng(0)
     heading("closest, two samples")
@@ -61,6 +71,7 @@ def main():
             taken = seconds(lambda arguments=(samples, hypothesis, criterion): lk.closest(*arguments))
             times.append(f"{criterion} {d}-d {duration(taken)}")
     print(f"\nTwo samples of a million points, first call: {', '.join(times)}.")
+    check_agreement(np.random.default_rng(1))
 
 
 if __name__ == "__main__":
