@@ -7,7 +7,8 @@ import numpy as np
 
 from likeliest._assignment.typicality import Typicality
 from likeliest._hypothesis.pool import Pool
-from likeliest._laws.evaluate import draw_parameters, pad_rows
+from likeliest._hypothesis.simulate import draw_many_parameters
+from likeliest._laws.evaluate import pad_rows
 from likeliest._laws.family import RowDensity, RowSampler, available
 from likeliest._laws.protocol import CannotSimulate, Parameters, Rows
 from likeliest._runtime.kernel import kernel
@@ -34,7 +35,7 @@ def _simulate(pool: Pool, size: int, covariates: Rows, rng: np.random.Generator)
     The first is too low on average and the second too high, so their gap shows the error.
     """
     family, scores = pool.family, []
-    drawn = jax.device_get(draw_parameters(available(family.prior_sampler), key_bits(rng)))
+    drawn = draw_many_parameters(family, _REPLICATES, rng)
     count = len(next(iter(covariates.values()))) if covariates else size
     chosen = np.array([rng.choice(count, size, replace=False) for _ in range(_REPLICATES)]).ravel()
     for start in range(0, len(chosen), _BLOCK):

@@ -1,6 +1,5 @@
 """Error rates as sums over weighted points: every value of discrete laws, or simulated draws from any."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ import numpy as np
 from likeliest._classification.populations import Laws
 from likeliest._classification.rule import Rule
 from likeliest._laws import safe
-from likeliest._laws.evaluate import block_sizes, draw_rows
-from likeliest._laws.protocol import CannotSimulate, Rows
+from likeliest._laws.evaluate import as_rows, block_sizes, draw_rows
+from likeliest._laws.protocol import CannotSimulate
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import rounding
 
@@ -104,7 +103,8 @@ def listed_blocks(laws: Laws) -> list[Block] | None:
             found, last_sides = low, sides
     if found is None or last_sides is None:
         return None
-    log_densities = laws.log_densities(_as_rows(laws, np.indices(last_sides).reshape(laws.width, -1).T + found))
+    box = np.indices(last_sides).reshape(laws.width, -1).T + found
+    log_densities = laws.log_densities(as_rows(box, sorted(laws.columns.items())))
     masses = np.exp(log_densities)
     if not np.abs(masses.sum(1) - 1).max() < 1e-9:
         return None
@@ -119,10 +119,3 @@ def _declared_bounds(laws: Laws) -> tuple[np.ndarray, np.ndarray]:
         for law in laws.distributions
     ]
     return np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]
-
-
-def _as_rows(laws: Laws, numbers: np.ndarray) -> Rows:
-    columns = sorted(laws.columns.items())
-    ends = list(itertools.accumulate(math.prod(shape) for _, shape in columns))
-    parts = np.split(numbers, ends[:-1], axis=1)
-    return {name: part.reshape(len(part), *shape) for (name, shape), part in zip(columns, parts)}

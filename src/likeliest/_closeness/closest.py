@@ -14,10 +14,11 @@ from likeliest._closeness.distances import Criterion, Distances
 from likeliest._closeness.energy import Energy
 from likeliest._closeness.kl import KullbackLeibler
 from likeliest._closeness.ks import KolmogorovSmirnov
-from likeliest._closeness.space import Space, as_points
+from likeliest._closeness.space import Space
 from likeliest._closeness.stein import Stein
 from likeliest._closeness.typicality import typicality_of_distances
 from likeliest._hypothesis.read import read_samples
+from likeliest._laws.evaluate import as_points
 from likeliest._laws.protocol import Rows
 from likeliest._runtime.checks import check_choice
 from likeliest._runtime.precision import require_float64

@@ -1,36 +1,18 @@
 """The hypothesis as a law of plain vectors, which is all that a distance needs of it."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import predictive_law
 from likeliest._hypothesis.simulate import draw_given, draw_independent, draw_many_parameters, sampler_of
-from likeliest._laws.evaluate import row_width, rows_within, score_rows
-from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
+from likeliest._laws.evaluate import as_points, as_rows, row_width, rows_within, score_rows
+from likeliest._laws.protocol import CannotSimulate, Law, Rows
 from likeliest._scores.coordinates import as_gaussian
 
 _ONE_SIGMA = (0.15865525393145707, 0.8413447460685429)
-
-
-def as_points(rows: Rows, columns: dict[str, Shape]) -> Any:
-    """The columns side by side, with each row's numbers along the last axis."""
-    parts = [
-        rows[name].reshape(*rows[name].shape[: rows[name].ndim - len(shape)], -1) for name, shape in columns.items()
-    ]
-    return parts[0] if len(parts) == 1 else parts[0].__array_namespace__().concatenate(parts, axis=-1)
-
-
-def as_rows(points: Any, columns: tuple[tuple[str, Shape], ...]) -> Rows:
-    """The inverse of :func:`as_points`, for NumPy or JAX arrays."""
-    rows, start = {}, 0
-    for name, shape in columns:
-        rows[name], start = points[:, start : start + math.prod(shape)].reshape(-1, *shape), start + math.prod(shape)
-    return rows
 
 
 class Space:
@@ -49,7 +31,7 @@ class Space:
         """Some rows from every sample."""
 
     def rows(self, points: np.ndarray) -> Rows:
-        return as_rows(points, tuple(self.columns.items()))
+        return as_rows(points, self.columns.items())
 
     @cached_property
     def why_no_draws(self) -> str:

@@ -14,9 +14,9 @@ from jax import Array
 from numpyro.distributions import constraints, transforms
 from scipy import linalg, optimize
 
-from likeliest._closeness.space import Space, as_rows
+from likeliest._closeness.space import Space
 from likeliest._laws import safe
-from likeliest._laws.evaluate import block_sizes, pad_rows
+from likeliest._laws.evaluate import as_rows, block_sizes, pad_rows
 from likeliest._laws.protocol import LogDensity, Shape
 from likeliest._runtime.kernel import kernel
 from likeliest._scores.quadrature import last_inside

@@ -19,16 +19,16 @@ from scipy.special import logsumexp
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, predictive_density
+from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
 from likeliest._inference.mixture import Mixture, quasi_random_points
 from likeliest._inference.modes import find_modes
 from likeliest._inference.reference import Reference, from_points, standard
 from likeliest._inference.target import Posterior, in_blocks, log_densities, values_at
-from likeliest._laws.evaluate import PRIOR_BLOCK, draw_parameters
+from likeliest._laws.evaluate import PRIOR_BLOCK
 from likeliest._laws.family import RowDensity
-from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
+from likeliest._laws.protocol import LogDensity, Parameters, Rows
 from likeliest._runtime.kernel import kernel
-from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.traced import Traced, trace
 from likeliest._scores.atoms import jackknife_error
 
@@ -79,9 +79,7 @@ class Pool:
         return pool
 
     def _from_prior(self) -> Parameters:
-        if isinstance(self.family.prior_sampler, str):
-            raise CannotSimulate(self.family.prior_sampler)
-        return jax.device_get(draw_parameters(self.family.prior_sampler, key_bits(self.rng)))
+        return draw_many_parameters(self.family, PRIOR_BLOCK, self.rng)
 
     def _use_plain_draws(self) -> None:
         count = len(next(iter(self.draws.values())))

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,22 @@ _SIZE_CLASSES = (2**9, 2**13, 2**16)
 def row_width(columns: Mapping[str, Shape]) -> int:
     """How many numbers one row holds."""
     return sum(map(math.prod, columns.values()))
+
+
+def as_points(rows: Rows, columns: Mapping[str, Shape]) -> np.ndarray:
+    """The columns side by side, in this order, with each row's numbers along the last axis."""
+    parts = [
+        rows[name].reshape(*rows[name].shape[: rows[name].ndim - len(shape)], -1) for name, shape in columns.items()
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def as_rows(points: Any, columns: Iterable[tuple[str, Shape]]) -> Rows:
+    """The inverse of :func:`as_points`, for a NumPy or JAX matrix."""
+    rows, start = {}, 0
+    for name, shape in columns:
+        rows[name], start = points[:, start : start + math.prod(shape)].reshape(-1, *shape), start + math.prod(shape)
+    return rows
 
 
 def rows_within(numbers: int, width: int) -> int:

@@ -27,8 +27,13 @@ def with_pool_error(problem: Problem, chance: Chance) -> Chance:
         return chance
     if problem.has_priors or not -np.inf < chance.log_value < 0:
         return chance
+    scores = problem.expected_scores
+    rival = np.where(problem.is_best, -np.inf, scores).argmax()
+    if problem.is_best[rival]:
+        return chance
     shifts = np.zeros((len(problem.candidates), 2 + BATCHES))
-    for index, candidate in enumerate(problem.candidates):
+    for index in (scores.argmax(), rival):
+        candidate = problem.candidates[index]
         with contextlib.suppress(CannotSimulate):
             if isinstance(candidate, Law):
                 rows = draw_independent(candidate.sampler(), dict(candidate.columns), _ROWS, np.random.default_rng(0))
@@ -38,10 +43,6 @@ def with_pool_error(problem: Problem, chance: Chance) -> Chance:
             found = versions(rows)
             found = found[np.isfinite(found).all(1)]
             shifts[index] = (found - found[:, :1]).sum(0) / max(len(found), 1)
-    scores = problem.expected_scores
-    rival = np.where(problem.is_best, -np.inf, scores).argmax()
-    if problem.is_best[rival]:
-        return chance
     share = jackknife_error(shifts[scores.argmax()] - shifts[rival]) / (scores.max() - scores[rival])
     z = max(-ndtri_exp(chance.log_value), 0.1)
     margin = _T_QUANTILE * share * z * (z + np.hypot(z, 2)) / 2

@@ -7,12 +7,12 @@ conditional Monte Carlo: it leaves the expectation alone and reaches far into th
 
 import dataclasses
 import math
-from collections.abc import Mapping
 
+import jax
 import numpy as np
 
-from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
-from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
+from likeliest._laws.evaluate import as_points, as_rows, block_sizes, draw_rows, row_width, score_rows
+from likeliest._laws.protocol import CannotSimulate, Law, Rows
 from likeliest._runtime.seeds import key_bits
 from likeliest._runtime.ties import rounding
 from likeliest._scores.atoms import LEAST_LOG_WEIGHT, Atoms, collect
@@ -51,7 +51,7 @@ def pooled_atoms(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int
         np.tile(np.arange(BATCHES, dtype=np.int8), -(-len(values) // BATCHES))[: len(values)],
     )
 
-    points, bulk, can_leave, moments = _flatten(kept), _flatten(first), False, 2
+    points, bulk, can_leave, moments = _to_points(kept, candidate), _to_points(first, candidate), False, 2
     is_continuous = all(len(np.unique(column)) == len(column) for column in bulk.T)
     if is_continuous and np.isfinite(kept_scores).all():
         dimension = np.linalg.matrix_rank(
@@ -92,37 +92,35 @@ def _extrapolate(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, i
 def _can_leave(hypothesis: Law, candidate: Law, points: np.ndarray, centre: np.ndarray) -> bool:
     """Whether the candidate has density outside the hypothesis's support, on lines from the centre through points."""
     stretched = centre + _OUTWARD[:, None, None] * (points[::2] - centre)
-    rows = _unflatten(stretched.reshape(-1, points.shape[1]), candidate.columns)
+    rows = _to_rows(stretched.reshape(-1, points.shape[1]), candidate)
     outside = score_rows(hypothesis.log_density, rows) == -np.inf
     if not outside.any():
         return False
     log_density = score_rows(candidate.log_density, rows)
-    typical = np.median(score_rows(candidate.log_density, _unflatten(points, candidate.columns)))
+    typical = np.median(score_rows(candidate.log_density, _to_rows(points, candidate)))
     return bool((log_density[outside] > typical + LEAST_LOG_WEIGHT).any())
 
 
-def _flatten(rows: Rows) -> np.ndarray:
-    return np.hstack([rows[name].reshape(len(rows[name]), -1) for name in sorted(rows)])
+def _to_points(rows: Rows, law: Law) -> np.ndarray:
+    """In the order of their names, which the hypothesis and the candidates share."""
+    return as_points(rows, dict(sorted(law.columns.items())))
 
 
-def _unflatten(points: np.ndarray, columns: Mapping[str, Shape]) -> Rows:
-    ends = np.cumsum([math.prod(columns[name]) for name in sorted(columns)])[:-1]
-    return {
-        name: part.reshape(-1, *columns[name]) for name, part in zip(sorted(columns), np.split(points, ends, axis=1))
-    }
+def _to_rows(points: np.ndarray, law: Law) -> Rows:
+    return as_rows(points, sorted(law.columns.items()))
 
 
 def _summit(hypothesis: Law, guess: np.ndarray) -> np.ndarray:
     """A point near the hypothesis's mode, which a wide candidate's draws locate poorly."""
     try:
         size = block_sizes(row_width(hypothesis.columns))[1]
-        rows = draw_rows(hypothesis.sampler(), np.zeros(2, np.uint32), {}, size=size)
+        rows = jax.device_get(draw_rows(hypothesis.sampler(), np.zeros(2, np.uint32), {}, size=size))
     except CannotSimulate:
         return guess
     highest = np.argsort(score_rows(hypothesis.log_density, rows))[-size // 8 :]
-    options = np.array([guess, _flatten(rows)[highest].mean(0)])
+    options = np.array([guess, _to_points(rows, hypothesis)[highest].mean(0)])
     return options[
-        np.nan_to_num(score_rows(hypothesis.log_density, _unflatten(options, hypothesis.columns)), nan=-np.inf).argmax()
+        np.nan_to_num(score_rows(hypothesis.log_density, _to_rows(options, hypothesis)), nan=-np.inf).argmax()
     ]
 
 
@@ -134,7 +132,7 @@ def _orbits(
     steps = np.arange(_ORBIT_STEPS) - _ORBIT_STEPS // 4
     log_stretch = -sign * 0.125 * steps
     stretched = (centre + np.exp(log_stretch)[:, None, None] * (points - centre)).reshape(-1, points.shape[1])
-    rows = _unflatten(stretched, candidate.columns)
+    rows = _to_rows(stretched, candidate)
     scores = score_rows(hypothesis.log_density, rows).reshape(_ORBIT_STEPS, -1)
     log_weights = score_rows(candidate.log_density, rows).reshape(_ORBIT_STEPS, -1) + dimension * log_stretch[:, None]
     counted = ((sign * scores >= bound) | (steps == 0)[:, None]) & np.isfinite(log_weights)

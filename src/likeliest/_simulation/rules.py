@@ -12,10 +12,9 @@ from likeliest._assignment.result import Assignment
 from likeliest._assignment.uncertainty import Uncertainty, estimate_errors
 from likeliest._closeness.closest import CRITERIA, measure_simulated
 from likeliest._closeness.distances import Distances
-from likeliest._closeness.space import as_points
 from likeliest._hypothesis.simulate import as_sample
 from likeliest._hypothesis.weighted import log_density_sums, log_predictive, weighted_log_density
-from likeliest._laws.evaluate import score_rows
+from likeliest._laws.evaluate import as_points, score_rows
 from likeliest._laws.protocol import Law, Rows
 from likeliest._runtime.ties import first_highest
 from likeliest._simulation.batch import Batch

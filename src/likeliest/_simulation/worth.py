@@ -1,18 +1,18 @@
 """What each criterion aims at: a candidate's expected score, or its true distance with the sign changed."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from likeliest._closeness.closest import CRITERIA, measure_simulated
 from likeliest._closeness.distances import Distances
-from likeliest._closeness.space import Space, as_points
+from likeliest._closeness.space import Space
 from likeliest._hypothesis.candidates import Pilot, WithPrior
 from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import Draws, log_predictive, weighted_log_density
-from likeliest._laws.evaluate import row_width, score_rows
+from likeliest._laws.evaluate import as_points, row_width, score_rows
 from likeliest._laws.family import Family
 from likeliest._laws.protocol import Law, Parameters, Rows
 from likeliest._scores.build import integrated_laws, scalar_nodes
@@ -50,6 +50,7 @@ class Worth:
 
     def __init__(self, cell: Cell, name: str) -> None:
         self.cell, self.name, self.law = cell, name, cell.problem.hypothesis
+        self._nodes = cache(lambda index: scalar_nodes(cell.problem.candidates[index]))  # type: ignore[arg-type]
         self.family: Any = getattr(cell.problem.as_read, "family", None)
         most = max(2**10 * int(cell.sizes.min()), 2**12) if name == "evidence" else _MOST_DRAWS.get(name, 2**20)
         self.most_draws = max(most >> max(row_width(cell.columns).bit_length() - 3, 0), 2**14)
@@ -60,7 +61,7 @@ class Worth:
         if isinstance(candidate, WithPrior):
             return None
         if own:
-            return self._by_nodes(own, candidate) if self.name == "predictive" else None
+            return self._by_nodes(own, index, candidate) if self.name == "predictive" else None
         if self.name in CRITERIA and any(self._is_the_law) and not self.cell.problem.indifference:
             return -float(not self._is_the_law[index]), 0.0  # any other law is further, by however much
         score = self.cell.problem.integrated.get(index) if self.name in ("predictive", "kl") else None
@@ -84,10 +85,10 @@ class Worth:
             found.append(bool(np.allclose(pair[0], pair[1], rtol=1e-12, atol=1e-12)))
         return found
 
-    def _by_nodes(self, own: Parameters, candidate: Law | Pilot) -> Estimate | None:
+    def _by_nodes(self, own: Parameters, index: int, candidate: Law | Pilot) -> Estimate | None:
         if isinstance(candidate, Pilot):
             rows, weights = candidate.rows, np.full((2, len(candidate.scores)), 1 / len(candidate.scores))
-        elif row_width(candidate.columns) == 1 and (nodes := scalar_nodes(candidate)):
+        elif row_width(candidate.columns) == 1 and (nodes := self._nodes(index)):
             rows, weights = {name: nodes[0].reshape(-1, *shape) for name, shape in candidate.columns.items()}, nodes[1]
         else:
             return None
