@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from likeliest._assignment.moments import moments_of_runs
-from likeliest._assignment.uncertainty import estimate_errors
+from likeliest._selection.moments import moments_of_runs
+from likeliest._selection.uncertainty import estimate_errors
 
 POOL = 10**6
 LAWS = {

@@ -19,9 +19,9 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 
 from likeliest import sample_posterior
-from likeliest._inference.chains import Chains
-from likeliest._inference.modes import find_modes
-from likeliest._inference.target import Posterior
+from likeliest._mcmc.chains import Chains
+from likeliest._mcmc.modes import find_modes
+from likeliest._mcmc.target import Posterior
 
 NAMES = ["location_scale", "logistic", "deconvolution", "cox_process", "groundwater"]
 
@@ -71,7 +71,7 @@ def nuts_rates(model, dense, method):
 def our_sampling_rate(model, seed):
     rng, posterior = np.random.default_rng(seed), Posterior(model)
     modes = find_modes(posterior, rng)
-    chains = Chains(posterior, modes.references[0], modes.peak, 4, rng)
+    chains = Chains(posterior, modes.gaussians[0], modes.peak, 4, rng)
     chains.warm_up(500)
     return rate(lambda: {"point": chains.run(1000).points.swapaxes(0, 1)})
 

@@ -6,7 +6,7 @@ and load on first use.
 
 import lazy_loader
 
-from likeliest._runtime.precision import enable_float64
+from likeliest._jax.precision import enable_float64
 
 enable_float64()
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import likeliest as lk
-from likeliest._scores.coordinates import as_gaussian
+from likeliest._laws.coordinates import as_gaussian
 from likeliest.distributions import BoxMuller, _box_muller
 
 

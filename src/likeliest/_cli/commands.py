@@ -18,7 +18,7 @@ import platformdirs
 import likeliest as lk
 from likeliest._cli.expression import parse_distribution
 from likeliest._cli.tables import Format, read_groups
-from likeliest._runtime.checks import check_probability
+from likeliest._data.checks import check_probability
 
 _PLOT_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from likeliest._assignment.result import Assignment
-from likeliest._assignment.scoring import Scored, mean_scores, score_samples
 from likeliest._closeness.curves import find_curves
 from likeliest._closeness.distances import Criterion, Distances
 from likeliest._closeness.energy import Energy
@@ -17,13 +15,15 @@ from likeliest._closeness.ks import KolmogorovSmirnov
 from likeliest._closeness.space import Space
 from likeliest._closeness.stein import Stein
 from likeliest._closeness.typicality import typicality_of_distances
+from likeliest._data.checks import check_choice
 from likeliest._hypothesis.read import read_samples
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, read_seed
 from likeliest._laws.evaluate import as_points
 from likeliest._laws.protocol import Rows
-from likeliest._runtime.checks import check_choice
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, read_seed
-from likeliest._scores.atoms import jackknife_error
+from likeliest._numerics.atoms import jackknife_error
+from likeliest._selection.result import Assignment
+from likeliest._selection.scoring import Scored, mean_scores, score_samples
 
 CRITERIA: dict[str, Callable[[Space], Criterion]] = {
     "energy": Energy,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from likeliest._assignment.result import Curves
 from likeliest._closeness.space import Space
+from likeliest._selection.result import Curves
 
 _STEPS = 512
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from likeliest._assignment.moments import Moments
-from likeliest._assignment.uncertainty import Growth, Uncertainty, estimate_errors
+from likeliest._selection.moments import Moments
+from likeliest._selection.uncertainty import Growth, Uncertainty, estimate_errors
 
 _NUMBERS_AT_ONCE = 2**18
 

@@ -14,7 +14,7 @@ from scipy.special import digamma, ndtr
 
 from likeliest._closeness.distances import Distances, by_size, spread_of
 from likeliest._closeness.space import Space
-from likeliest._scores.coordinates import as_gaussian
+from likeliest._laws.coordinates import as_gaussian
 
 # With none of a point's effect on its neighbours the standard error is up to 30% too small; with all, 70% too large.
 _INDIRECT = 0.6

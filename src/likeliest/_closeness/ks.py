@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from likeliest._assignment.subsamples import subsamples
 from likeliest._closeness.distances import Distances, by_size, spread_of
 from likeliest._closeness.kl import require_constant
 from likeliest._closeness.space import Space
-from likeliest._scores.build import scalar_cdf
+from likeliest._laws.integration import scalar_cdf
+from likeliest._selection.subsamples import subsamples
 
 _FEWEST_SUBSAMPLES, _ROWS = 128, 2**22
 

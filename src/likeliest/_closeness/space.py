@@ -8,9 +8,9 @@ import numpy as np
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import predictive_law
 from likeliest._hypothesis.simulate import draw_given, draw_independent, draw_many_parameters, sampler_of
+from likeliest._laws.coordinates import as_gaussian
 from likeliest._laws.evaluate import as_points, as_rows, row_width, rows_within, score_rows
 from likeliest._laws.protocol import CannotSimulate, Law, Rows
-from likeliest._scores.coordinates import as_gaussian
 
 _ONE_SIGMA = (0.15865525393145707, 0.8413447460685429)
 

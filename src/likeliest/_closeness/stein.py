@@ -13,7 +13,7 @@ from jax import Array
 from likeliest._closeness.distances import Distances, by_size, from_pairs
 from likeliest._closeness.space import Space
 from likeliest._closeness.unbounded import Unbounded
-from likeliest._runtime.kernel import kernel
+from likeliest._jax.compiling import compiled
 
 _TILE, _TILES_AT_ONCE = 128, 32
 _MOST_PAIRS = 2**28
@@ -27,7 +27,7 @@ def _stein_kernel(x: Array, s: Array, y: Array, t: Array) -> Array:
     return jnp.sqrt(near) * (s.T @ t + near * (along + len(x) - 3 * squared * near))
 
 
-@kernel
+@compiled
 def _tile_sums(left: Array, right: Array, is_same: Array) -> tuple[Array, Array, Array]:
     """The kernel's sums by row and by column, and its sum of squares. A tile holds points, gradients and a mask."""
 

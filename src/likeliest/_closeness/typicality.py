@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from likeliest._assignment.typicality import Typicality, two_sided
 from likeliest._closeness.distances import Criterion, Distances
 from likeliest._closeness.space import Space
 from likeliest._laws.protocol import Law
+from likeliest._selection.typicality import Typicality, two_sided
 
 _REPLICATES = 1000
 _SIZES = np.array([1, 2, 3, 4, 6, 10, 20, 48, 128])

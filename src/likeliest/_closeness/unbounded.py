@@ -15,11 +15,11 @@ from numpyro.distributions import constraints, transforms
 from scipy import linalg, optimize
 
 from likeliest._closeness.space import Space
+from likeliest._jax.compiling import compiled
 from likeliest._laws import safe
 from likeliest._laws.evaluate import as_rows, block_sizes, pad_rows
 from likeliest._laws.protocol import LogDensity, Shape
-from likeliest._runtime.kernel import kernel
-from likeliest._scores.quadrature import last_inside
+from likeliest._numerics.quadrature import last_inside
 
 _EDGE = 30.0  # where a point on an edge is put
 _FURTHEST_EDGE = 1e12
@@ -75,7 +75,7 @@ class _Bijection:
         return np.nan_to_num(z, posinf=_EDGE, neginf=-_EDGE).reshape(*x.shape[:-1], -1)
 
 
-@kernel
+@compiled
 def _evaluate(log_density: LogDensity, onto: _Box | _Bijection, z: Array, *, columns: Any) -> tuple[Array, Array]:
     def of_points(z: Array) -> Array:
         x, log_jacobian = onto(z)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from jax.tree_util import Partial
 
-from likeliest._inference.diagnostics import ConvergenceWarning
 from likeliest._laws.family import Family, RowSampler, pick_one
 from likeliest._laws.protocol import Law, Parameters, Rows, Shape
+from likeliest._mcmc.diagnostics import ConvergenceWarning
 
 
 @dataclass(frozen=True, eq=False)

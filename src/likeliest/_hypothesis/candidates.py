@@ -11,18 +11,18 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from likeliest._data.samples import Names, grouping_columns, labelled
 from likeliest._hypothesis.belief import Belief, Uncertain, scorable
 from likeliest._hypothesis.pool import TOLERANCE, Pool
 from likeliest._hypothesis.predictive import marginal_sampler
 from likeliest._hypothesis.read import check_is_law, probe_rows, read_labelled
+from likeliest._jax.seeds import key_bits
 from likeliest._laws.distribution import read_distribution
 from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
 from likeliest._laws.family import Family
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
 from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
-from likeliest._laws.samples import Names, grouping_columns, labelled
-from likeliest._runtime.seeds import key_bits
 from likeliest.distributions._unnormalized import Unnormalized
 
 _PROBES, _MOST_DRAWS = 64, 2**14

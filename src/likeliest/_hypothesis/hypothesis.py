@@ -10,21 +10,21 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.infer import MCMC
 
+from likeliest._data.checks import check_choice, check_count
+from likeliest._data.samples import Names, is_table
 from likeliest._hypothesis.belief import Belief, Uncertain
 from likeliest._hypothesis.candidates import read_law
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
 from likeliest._hypothesis.read import check_is_law, read_labelled
 from likeliest._hypothesis.simulate import as_sample, draw_given, draw_independent, draw_many_parameters, sampler_of
-from likeliest._inference.diagnostics import ConvergenceWarning, diagnose
-from likeliest._inference.posterior import best_attempt, convergence_message, read_settings, to_datatree
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, read_seed
 from likeliest._laws.evaluate import score_rows
 from likeliest._laws.protocol import Law, Rows
 from likeliest._laws.running import arguments, model_name
-from likeliest._laws.samples import Names, is_table
-from likeliest._runtime.checks import check_choice, check_count
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, read_seed
+from likeliest._mcmc.diagnostics import ConvergenceWarning, diagnose
+from likeliest._mcmc.posterior import best_attempt, convergence_message, read_settings, to_datatree
 
 _ROWS_AT_ONCE = 2**15
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from likeliest._inference.target import Posterior
+from likeliest._jax.traced import trace
 from likeliest._laws.evaluate import pad_rows
 from likeliest._laws.family import Family, RowDensity
 from likeliest._laws.protocol import Parameters, Rows
 from likeliest._laws.running import Site, run_model
-from likeliest._runtime.traced import trace
+from likeliest._mcmc.target import Posterior
 
 
 def size_class(count: int) -> int:

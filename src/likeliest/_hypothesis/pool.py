@@ -21,16 +21,16 @@ from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, predictive_density
 from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
-from likeliest._inference.mixture import Mixture, quasi_random_points
-from likeliest._inference.modes import find_modes
-from likeliest._inference.reference import Reference, from_points, standard
-from likeliest._inference.target import Posterior, in_blocks, log_densities, values_at
+from likeliest._jax.compiling import compiled
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import PRIOR_BLOCK
 from likeliest._laws.family import RowDensity
 from likeliest._laws.protocol import LogDensity, Parameters, Rows
-from likeliest._runtime.kernel import kernel
-from likeliest._runtime.traced import Traced, trace
-from likeliest._scores.atoms import jackknife_error
+from likeliest._mcmc.gaussian import Gaussian, from_points, standard
+from likeliest._mcmc.mixture import Mixture, quasi_random_points
+from likeliest._mcmc.modes import find_modes
+from likeliest._mcmc.target import Posterior, in_blocks, log_densities, values_at
+from likeliest._numerics.atoms import jackknife_error
 
 TOLERANCE = 0.003
 """The Monte Carlo error that is aimed at, in the log density of one observation."""
@@ -40,7 +40,7 @@ _MOST_KEPT = 2**22
 _NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
 
 
-@kernel
+@compiled
 def _points_of(locate: Traced, parameters: Parameters) -> jax.Array:
     return jax.vmap(locate)(parameters)
 
@@ -66,7 +66,7 @@ class Pool:
         self._dimension = sum(math.prod(kind.shape) for kind in self.family.parameters.values())
         self.draws = hypothesis.draws or self._from_prior()
         self._use_plain_draws()
-        self.gaussians, self._each = list[Reference](), CHUNK // 4
+        self.gaussians, self._each = list[Gaussian](), CHUNK // 4
 
     def affordable(self, rows: int) -> int:
         """The size up to which the pool may grow, to be used on this many rows."""
@@ -213,9 +213,9 @@ class Pool:
         self._plain = _in_batches(points[: len(points) // BATCHES * BATCHES])
         self.gaussians = [from_points(points, standard(size))]
 
-    def _fit(self, rows: Rows) -> list[Reference]:
+    def _fit(self, rows: Rows) -> list[Gaussian]:
         try:
-            return find_modes(self._with_known(rows), self.rng, near=self.gaussians[0]).references[:4]
+            return find_modes(self._with_known(rows), self.rng, near=self.gaussians[0]).gaussians[:4]
         except ValueError:  # the rows are impossible whatever the parameters
             return []
 

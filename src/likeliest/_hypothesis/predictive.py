@@ -9,10 +9,10 @@ from jax import Array
 from jax.tree_util import Partial
 
 from likeliest._hypothesis.weighted import Draws
+from likeliest._jax.compiling import compiled
 from likeliest._laws.evaluate import finite_log_density, pad_rows
 from likeliest._laws.family import Family, RowDensity, RowSampler, available
 from likeliest._laws.protocol import Parameters, Rows, Sampler
-from likeliest._runtime.kernel import kernel
 
 BATCHES, CHUNK = 8, 256
 """Values of the parameters come in slabs of this shape; the spread between the batches gives the error."""
@@ -46,7 +46,7 @@ def _log_sums(density: RowDensity, slab: Slab, rows: Rows) -> Array:
     return jax.vmap(of_chunk)(slab)
 
 
-_batch_sums = kernel(_log_sums)
+_batch_sums = compiled(_log_sums)
 
 
 def batch_sums(density: RowDensity, slabs: list[Slab], rows: Rows) -> np.ndarray:

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from likeliest._hypothesis.belief import Belief, Uncertain, scorable
-from likeliest._laws.distribution import VALUE, read_distribution
-from likeliest._laws.evaluate import row_width
-from likeliest._laws.model import read_model
-from likeliest._laws.protocol import Law, Rows
-from likeliest._laws.running import Model, arguments, model_name
-from likeliest._laws.samples import (
+from likeliest._data.samples import (
     Column,
     Names,
     fit_shape,
@@ -23,6 +17,12 @@ from likeliest._laws.samples import (
     read_arrays,
     read_table,
 )
+from likeliest._hypothesis.belief import Belief, Uncertain, scorable
+from likeliest._laws.distribution import VALUE, read_distribution
+from likeliest._laws.evaluate import row_width
+from likeliest._laws.model import read_model
+from likeliest._laws.protocol import Law, Rows
+from likeliest._laws.running import Model, arguments, model_name
 from likeliest.distributions._unnormalized import Unnormalized
 
 _PROBE_ROWS, _PROBED_WITHIN = 9, 2**18

@@ -9,13 +9,13 @@ from jax import Array
 
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.weighted import Draws, for_each, in_calls, power_sums
-from likeliest._inference import importance
-from likeliest._inference.modes import find_modes
-from likeliest._inference.posterior import best_attempt, read_settings
-from likeliest._inference.target import Target, in_blocks, values_at
+from likeliest._jax.compiling import compiled
 from likeliest._laws.family import Family, RowDensity
 from likeliest._laws.protocol import Parameters, Rows
-from likeliest._runtime.kernel import kernel
+from likeliest._mcmc import importance
+from likeliest._mcmc.modes import find_modes
+from likeliest._mcmc.posterior import best_attempt, read_settings
+from likeliest._mcmc.target import Target, in_blocks, values_at
 
 LEAST_ESS = 400
 
@@ -26,7 +26,7 @@ class Fits(NamedTuple):
     log_evidence: np.ndarray
 
 
-@kernel
+@compiled
 def _fit(
     prior: Target,
     density: RowDensity,

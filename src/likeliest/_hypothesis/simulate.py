@@ -8,11 +8,11 @@ import pandas as pd
 
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.predictive import marginal_sampler
+from likeliest._jax.compiling import compiled
+from likeliest._jax.seeds import as_key, key_bits
 from likeliest._laws.evaluate import PRIOR_BLOCK, block_sizes, draw_parameters, draw_rows, row_width
 from likeliest._laws.family import Family, RowSampler, available
 from likeliest._laws.protocol import Law, Parameters, Rows, Sampler, Shape
-from likeliest._runtime.kernel import kernel
-from likeliest._runtime.seeds import as_key, key_bits
 
 
 def as_sample(rows: Rows) -> Any:
@@ -43,7 +43,7 @@ def draw_many_parameters(family: Family, count: int, rng: np.random.Generator) -
     return {name: np.concatenate([block[name] for block in blocks])[:count] for name in family.parameters}
 
 
-@kernel
+@compiled
 def _draw_at(sampler: RowSampler, parameters: Parameters, bits: jax.Array) -> Rows:
     keys = jax.random.split(as_key(bits), len(next(iter(parameters.values()))))
     return jax.vmap(sampler.draw_one)(parameters, keys, {})

@@ -11,10 +11,10 @@ from jax import Array
 from jax.tree_util import Partial
 
 from likeliest._hypothesis.joint import size_class
+from likeliest._jax.compiling import compiled
 from likeliest._laws.evaluate import finite_log_density
 from likeliest._laws.family import Family, RowDensity
 from likeliest._laws.protocol import Parameters, Rows
-from likeliest._runtime.kernel import kernel
 
 FOR_INFLUENCE = 128
 """Draws enough to show how much each row matters, which is needed only for a standard error."""
@@ -93,12 +93,12 @@ def power_sums(density: RowDensity, parameters: Parameters, count: Array, rows: 
     )
 
 
-@kernel
+@compiled
 def _by_value(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, powers: int) -> list[Array]:
     return for_each(functools.partial(power_sums, density, powers=powers), draws.parameters, counts, rows)
 
 
-@kernel
+@compiled
 def _by_row(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, of_logs: bool) -> Array:
     def of_sample(count: Array, own: Rows, draws: Draws) -> Array:
         weights = jnp.exp(draws.log_weights)

@@ -11,10 +11,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
+from likeliest._jax.seeds import example_key
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.protocol import CannotSimulate, Law, Rows, Sampler
-from likeliest._runtime.seeds import example_key
-from likeliest._runtime.traced import Traced, trace
 
 VALUE = "value"
 """The name of the only column of a distribution's rows."""

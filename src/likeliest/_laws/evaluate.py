@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from likeliest._jax.compiling import compiled, materialise
+from likeliest._jax.seeds import as_key
 from likeliest._laws.protocol import LogDensity, Parameters, Rows, Sampler, Shape
-from likeliest._runtime.kernel import kernel, materialise
-from likeliest._runtime.seeds import as_key
 
 PRIOR_BLOCK = 4096
 _SIZE_CLASSES = (2**9, 2**13, 2**16)
@@ -57,7 +57,7 @@ def finite_log_density(log_density: LogDensity, rows: Rows) -> jax.Array:
     return value
 
 
-@kernel
+@compiled
 def _score_block(log_density: LogDensity, rows: Rows) -> jax.Array:
     if len(next(iter(rows.values()))) > _SIZE_CLASSES[0]:
         return finite_log_density(log_density, rows)
@@ -89,19 +89,19 @@ def score_rows(log_density: LogDensity, rows: Rows) -> np.ndarray:
     return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate([np.empty(0), *blocks]))[:count]
 
 
-@kernel
+@compiled
 def draw_parameters(sampler: Callable[[jax.Array], Parameters], bits: jax.Array) -> Parameters:
     """``PRIOR_BLOCK`` independent draws of a model's parameters."""
     return jax.vmap(sampler)(jax.random.split(as_key(bits), PRIOR_BLOCK))
 
 
-@kernel
+@compiled
 def draw_rows(sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int) -> Rows:
     """``size`` rows, with as many rows of covariates."""
     return sampler(as_key(bits), size, covariates)
 
 
-@kernel
+@compiled
 def draw_scores(
     log_density: LogDensity, sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int
 ) -> jax.Array:

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from likeliest._jax.traced import Traced
 from likeliest._laws.independence import as_one_row
 from likeliest._laws.protocol import CannotSimulate, Law, Parameters, Rows, Sampler, Shape
 from likeliest._laws.running import Reading
-from likeliest._runtime.traced import Traced
 
 _STATIC = {"static": True}
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 import jax
 import numpy as np
 
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws.protocol import Parameters, Rows
 from likeliest._laws.running import Reading, Unsuitable
-from likeliest._runtime.traced import Traced, trace
 
 
 def as_one_row(row: Rows) -> Rows:

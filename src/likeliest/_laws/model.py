@@ -16,13 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from likeliest._jax.seeds import example_key
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.family import Family, RowDensity, RowSampler
 from likeliest._laws.independence import several, sites_for_each_row
 from likeliest._laws.protocol import CannotSimulate, Parameters, Rows
 from likeliest._laws.running import Model, Reading, Site, Unsuitable, arguments, from_prior, model_name, moderate_value
-from likeliest._runtime.seeds import example_key
-from likeliest._runtime.traced import Traced, trace
 
 _MOST_LATENT_VALUES = 4096
 _PARAMETER, _KEY = "<parameter>", "<key>"

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
+from likeliest._jax import variates
 from likeliest._laws.protocol import Shape
-from likeliest._runtime import variates
 
 
 def _poisson(d: Any, key: Array, shape: Shape) -> Array:

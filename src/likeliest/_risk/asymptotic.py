@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import log_ndtr
 
+from likeliest._numerics.contest import Chance
 from likeliest._risk.integral import log_chance_of_upset
 from likeliest._risk.problem import Problem
-from likeliest._scores.contest import Chance
 
 
 def asymptotic_risk(problem: Problem, sizes: np.ndarray) -> Chance:

@@ -12,18 +12,18 @@ import numpy as np
 
 from likeliest._hypothesis.candidates import Renaming, WithPrior
 from likeliest._hypothesis.simulate import draw_given, draw_many_parameters
+from likeliest._jax.compiling import compiled, materialise
+from likeliest._jax.seeds import as_key, key_bits
 from likeliest._laws.evaluate import PRIOR_BLOCK, pad_rows, row_width, rows_within
 from likeliest._laws.family import RowDensity, RowSampler, available
+from likeliest._laws.integration import integrated_laws, pooled_law, scalar_log_density
 from likeliest._laws.protocol import CannotSimulate, LogDensity, Parameters, Rows
+from likeliest._numerics.atoms import ScoreLaw
+from likeliest._numerics.contest import Chance
+from likeliest._numerics.table import Moments, Table
+from likeliest._numerics.ties import rounding
 from likeliest._risk.problem import Problem
 from likeliest._risk.simulate import ScoreStream, Tally, count_errors, pick
-from likeliest._runtime.kernel import kernel, materialise
-from likeliest._runtime.seeds import as_key, key_bits
-from likeliest._runtime.ties import rounding
-from likeliest._scores.atoms import ScoreLaw
-from likeliest._scores.build import integrated_laws, pooled_law, scalar_log_density
-from likeliest._scores.contest import Chance
-from likeliest._scores.table import Moments, Table
 
 _GROUP = 32  # draws made at once for one value of the parameters
 _FIRST_DRAWS, _MOST_DRAWS_FOR_EACH_ROW = 64, 64
@@ -35,7 +35,7 @@ _TABLE_ERROR = 2e-3  # the most that is accepted, in standard errors of a sample
 _RAREST = 2**12  # expected scores are simulated long enough to measure events that occur once in this many draws
 
 
-@kernel
+@compiled
 def _group_scores(
     log_density: LogDensity, sampler: RowSampler, renaming: Renaming, parameters: Parameters, bits: jax.Array
 ) -> jax.Array:
@@ -48,7 +48,7 @@ def _group_scores(
     return log_density(renaming.to_hypothesis(rows)).reshape(-1, _GROUP)
 
 
-@kernel
+@compiled
 def _log_densities(density: RowDensity, parameters: Parameters, rows: Rows) -> jax.Array:
     return jax.vmap(lambda one: density(one, rows))(parameters)
 

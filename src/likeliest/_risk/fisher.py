@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import stats
 
+from likeliest._numerics.contest import Chance
 from likeliest._risk.integral import log_chance_of_upset
 from likeliest._risk.problem import Problem
-from likeliest._scores.contest import Chance
 
 _ACCURACY = 1e-6
 _CONTOUR = (np.arange(48) + 0.5) / 48

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likeliest._scores.contest import NEVER, log_sum
+from likeliest._numerics.contest import NEVER, log_sum
 
 Laws = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points to the log density and the log CDF of each sample's statistic there (samples by points)."""

@@ -11,11 +11,11 @@ import pandas as pd
 from scipy import optimize
 from scipy.special import log_ndtr, logsumexp, ndtri
 
+from likeliest._data.checks import check_count, check_probability
+from likeliest._jax.seeds import Seed
+from likeliest._numerics.contest import Chance
 from likeliest._risk.problem import LARGEST_SIZE, Problem
 from likeliest._risk.risk import find_risk
-from likeliest._runtime.checks import check_count, check_probability
-from likeliest._runtime.seeds import Seed
-from likeliest._scores.contest import Chance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

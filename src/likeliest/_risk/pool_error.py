@@ -9,9 +9,9 @@ from likeliest._hypothesis.candidates import Pilot
 from likeliest._hypothesis.predictive import BATCHES
 from likeliest._hypothesis.simulate import draw_independent
 from likeliest._laws.protocol import CannotSimulate, Law
+from likeliest._numerics.atoms import jackknife_error
+from likeliest._numerics.contest import Chance
 from likeliest._risk.problem import Problem
-from likeliest._scores.atoms import jackknife_error
-from likeliest._scores.contest import Chance
 
 _ROWS = 2048
 _T_QUANTILE = 2.365  # at 97.5%, for a jackknife over eight batches

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from likeliest._data.checks import check_count, check_number
+from likeliest._data.samples import Names
 from likeliest._hypothesis.candidates import Pilot, WithPrior, read_candidates
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, read_seed
+from likeliest._laws.coordinates import as_gaussian
 from likeliest._laws.evaluate import row_width
+from likeliest._laws.integration import empirical_law, integrated_laws, pooled_law
 from likeliest._laws.protocol import CannotSimulate, Law
-from likeliest._laws.samples import Names
-from likeliest._runtime.checks import check_count, check_number
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, read_seed
-from likeliest._runtime.ties import rounding
-from likeliest._scores.atoms import ScoreLaw, jackknife_error
-from likeliest._scores.build import empirical_law, integrated_laws, pooled_law
-from likeliest._scores.coordinates import as_gaussian
+from likeliest._numerics.atoms import ScoreLaw, jackknife_error
+from likeliest._numerics.ties import rounding
 
 LARGEST_SIZE = 10**10
 _FIRST_POOL, _MOST_POOLED_NUMBERS, _LARGEST_POOL = 2**17, 2**28, 2**23

@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likeliest._data.checks import check_choice, check_count, check_probability
+from likeliest._jax.seeds import Seed
+from likeliest._numerics.contest import IMPOSSIBLE, Chance, chance_of_upset
 from likeliest._risk.asymptotic import asymptotic_risk
 from likeliest._risk.bayes import BayesSimulation
 from likeliest._risk.fisher import exact_risk
@@ -12,9 +15,6 @@ from likeliest._risk.pool_error import with_pool_error
 from likeliest._risk.problem import Problem
 from likeliest._risk.result import Risk
 from likeliest._risk.simulate import simulated_risk
-from likeliest._runtime.checks import check_choice, check_count, check_probability
-from likeliest._runtime.seeds import Seed
-from likeliest._scores.contest import IMPOSSIBLE, Chance, chance_of_upset
 
 MAX_DRAWS = 10**9
 _QUICK_DRAWS = 10**7  # a simulation this short takes less time than a finer quadrature

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.stats.sampling import DiscreteAliasUrn
 from tqdm.auto import tqdm
 
+from likeliest._jax.seeds import key_bits
 from likeliest._laws.evaluate import draw_scores, row_width, rows_within
 from likeliest._laws.protocol import CannotSimulate, Law
+from likeliest._numerics.contest import Chance
+from likeliest._numerics.intervals import clopper_pearson
+from likeliest._numerics.ties import first_highest
 from likeliest._risk.problem import Problem
-from likeliest._runtime.intervals import clopper_pearson
-from likeliest._runtime.seeds import key_bits
-from likeliest._runtime.ties import first_highest
-from likeliest._scores.contest import Chance
 
 _BLOCK_NUMBERS = 2**18
 _FIRST_REPLICATES = 1000

@@ -8,6 +8,7 @@ import numpy as np
 
 from likeliest._closeness.closest import CRITERIA
 from likeliest._closeness.space import Space
+from likeliest._data.samples import Names
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import match_columns
 from likeliest._hypothesis.read import read_labelled
@@ -15,7 +16,6 @@ from likeliest._hypothesis.refits import Refitter
 from likeliest._hypothesis.simulate import as_sample
 from likeliest._laws.evaluate import as_points, row_width
 from likeliest._laws.protocol import Law, Rows
-from likeliest._laws.samples import Names
 from likeliest._risk.problem import Problem
 from likeliest._simulation.hypotheses import Evidences, joined, known_rows
 from likeliest._simulation.scenario import Scenario

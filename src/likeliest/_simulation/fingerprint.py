@@ -7,9 +7,9 @@ import numpy as np
 from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.candidates import Pilot, WithPrior
 from likeliest._hypothesis.joint import Prior
-from likeliest._inference.target import log_densities
 from likeliest._laws.evaluate import score_rows
 from likeliest._laws.protocol import Rows
+from likeliest._mcmc.target import log_densities
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.sources import flatten, take
 

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from likeliest._assignment.moments import Moments, moments_of_runs
-from likeliest._assignment.priors import contests_won, subsampled_evidence
-from likeliest._assignment.result import Assignment
-from likeliest._assignment.uncertainty import Uncertainty, estimate_errors
 from likeliest._closeness.closest import CRITERIA, measure_simulated
 from likeliest._closeness.distances import Distances
 from likeliest._hypothesis.simulate import as_sample
 from likeliest._hypothesis.weighted import log_density_sums, log_predictive, weighted_log_density
 from likeliest._laws.evaluate import as_points, score_rows
 from likeliest._laws.protocol import Law, Rows
-from likeliest._runtime.ties import first_highest
+from likeliest._numerics.ties import first_highest
+from likeliest._selection.moments import Moments, moments_of_runs
+from likeliest._selection.priors import contests_won, subsampled_evidence
+from likeliest._selection.result import Assignment
+from likeliest._selection.uncertainty import Uncertainty, estimate_errors
 from likeliest._simulation.batch import Batch
 from likeliest._simulation.sources import flatten, take
 

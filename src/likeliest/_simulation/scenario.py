@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from likeliest._data.checks import check_count
+from likeliest._data.samples import labelled
 from likeliest._hypothesis.read import check_is_law
-from likeliest._laws.samples import labelled
-from likeliest._runtime.checks import check_count
 
 
 @dataclass(frozen=True, eq=False)

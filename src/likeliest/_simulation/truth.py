@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likeliest._laws.protocol import Parameters
-from likeliest._runtime.ties import rounding
+from likeliest._numerics.ties import rounding
 from likeliest._simulation.sources import take
 from likeliest._simulation.worth import Worth
 

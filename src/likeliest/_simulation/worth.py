@@ -14,8 +14,8 @@ from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import Draws, log_predictive, weighted_log_density
 from likeliest._laws.evaluate import as_points, row_width, score_rows
 from likeliest._laws.family import Family
+from likeliest._laws.integration import integrated_laws, scalar_nodes
 from likeliest._laws.protocol import Law, Parameters, Rows
-from likeliest._scores.build import integrated_laws, scalar_nodes
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.hypotheses import Beliefs
 from likeliest._simulation.sources import flatten, take, unflatten

@@ -13,11 +13,11 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.extend.core import take_current_trace
 
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import example_key
+from likeliest._jax.traced import trace
 from likeliest._laws import safe
 from likeliest._laws.protocol import CannotSimulate, Shape
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import example_key
-from likeliest._runtime.traced import trace
 from likeliest.distributions import _constant, _rejection
 from likeliest.distributions._constant import Integral, integrate
 from likeliest.distributions._pair import Pair

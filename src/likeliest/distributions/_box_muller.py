@@ -9,10 +9,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.tree_util import Partial
 
+from likeliest._jax.precision import require_float64
+from likeliest._jax.variates import open_uniform
+from likeliest._jax.vector_math import sin_pi
 from likeliest._laws.protocol import Shape
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.variates import open_uniform
-from likeliest._runtime.vector_math import sin_pi
 from likeliest.distributions._staging import fast_key, staged
 
 

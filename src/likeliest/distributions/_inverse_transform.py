@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from numpyro.distributions import constraints
 
+from likeliest._jax.precision import require_float64
+from likeliest._jax.traced import trace
+from likeliest._jax.variates import open_uniform
 from likeliest._laws import safe
 from likeliest._laws.protocol import Shape
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.traced import trace
-from likeliest._runtime.variates import open_uniform
 from likeliest.distributions._density import log_prob, with_derivative
 from likeliest.distributions._python_cdf import read_python_cdf
 from likeliest.distributions._quantile_table import invert_many

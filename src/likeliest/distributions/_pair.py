@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from likeliest._runtime.seeds import as_key
-from likeliest._runtime.traced import Traced
+from likeliest._jax.seeds import as_key
+from likeliest._jax.traced import Traced
 from likeliest.distributions._quantiles import rank, unrank
 
 _MOST_THOROUGH_BATCH = 16

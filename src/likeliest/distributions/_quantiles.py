@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import expit
 
-from likeliest._runtime.traced import Traced
+from likeliest._jax.traced import Traced
 from likeliest.distributions._staging import first_fault, over_batches, set_up
 
 # XLA reads subnormal numbers as 0, so the floats that are searched stop short of them, with room to divide by a scale.

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from likeliest._runtime.seeds import as_key
-from likeliest._runtime.variates import open_uniform
+from likeliest._jax.seeds import as_key
+from likeliest._jax.variates import open_uniform
 from likeliest.distributions import _constant
 from likeliest.distributions._constant import Integral
 from likeliest.distributions._pair import Pair, surely_above, take

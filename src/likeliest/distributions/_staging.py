@@ -13,11 +13,11 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.extend.core import take_current_trace
 
+from likeliest._jax.compiling import compiled
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import as_key
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws.protocol import Shape
-from likeliest._runtime.kernel import kernel
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import as_key
-from likeliest._runtime.traced import Traced, trace
 
 _TRACING_ERRORS = (
     jax.errors.ConcretizationTypeError,
@@ -100,7 +100,7 @@ def as_floats(value: Any) -> Any:
 
 def staged(function: Callable[..., Any]) -> Callable[..., Any]:
     """A :func:`kernel` that may also be called under JAX's transformations."""
-    outermost, nested = kernel(function), jax.jit(function, static_argnames=getfullargspec(function).kwonlyargs)
+    outermost, nested = compiled(function), jax.jit(function, static_argnames=getfullargspec(function).kwonlyargs)
 
     @functools.wraps(function)
     def call(*args: Any, **static: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from likeliest._runtime.checks import check_choice, check_probability
+from likeliest._data.checks import check_choice, check_probability
 from likeliest.stats._data import read_data
 
 if TYPE_CHECKING:

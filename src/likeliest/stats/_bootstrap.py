@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likeliest._laws.samples import is_table
-from likeliest._runtime.checks import check_choice, check_count, check_probability
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, read_seed
+from likeliest._data.checks import check_choice, check_count, check_probability
+from likeliest._data.samples import is_table
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats import _ends
 from likeliest.stats._data import read_data
 from likeliest.stats._resampling import Resampler, jackknife, jackknife_groups

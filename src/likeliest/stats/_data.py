@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from likeliest._laws.samples import read_arrays
+from likeliest._data.samples import read_arrays
 
 
 def read_data(x: Any, name: str = "x") -> np.ndarray:

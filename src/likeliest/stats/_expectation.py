@@ -10,12 +10,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import expit
 
+from likeliest._jax.compiling import compiled
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import pad_rows, row_width
 from likeliest._laws.protocol import Rows
 from likeliest._laws.safe import unwrap
-from likeliest._runtime.kernel import kernel
-from likeliest._runtime.traced import Traced, trace
-from likeliest._scores.quadrature import scalar_points
+from likeliest._numerics.quadrature import scalar_points
 from likeliest.stats._parametric import Likelihood, Parametric
 
 _NATURAL_FAMILIES = (dist.BernoulliProbs, dist.BinomialProbs, dist.Exponential, dist.Poisson)
@@ -77,12 +77,12 @@ def _divergence(first: dist.Distribution, second: dist.Distribution) -> jax.Arra
     return dist.kl_divergence(first, second) if has_formula else None
 
 
-@kernel
+@compiled
 def _curvature(divergence: Traced, centre: jax.Array, rows: Rows, weights: jax.Array) -> jax.Array:
     return jax.hessian(lambda theta: jax.vmap(lambda row: divergence(centre, theta, row))(rows) @ weights)(centre)
 
 
-@kernel
+@compiled
 def _score_block(likelihood: Likelihood, theta: jax.Array, rows: Rows) -> jax.Array:
     """Each row's log density, then its score. Forward mode is not upset by NaN in a branch that is not taken."""
     scores, values = jax.jacfwd(lambda theta: (likelihood(theta, rows),) * 2, has_aux=True)(theta)

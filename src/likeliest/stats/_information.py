@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likeliest._runtime.checks import check_count
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, read_seed
+from likeliest._data.checks import check_count
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats._expectation import by_formula, by_quadrature, by_simulation
 from likeliest.stats._parametric import Parametric, read_parametric
 from likeliest.stats._regularity import Neighbourhood, require_nonsingular

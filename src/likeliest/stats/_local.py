@@ -11,11 +11,11 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax.tree_util import Partial
 
+from likeliest._data.checks import check_count
+from likeliest._jax.precision import require_float64
+from likeliest._jax.seeds import Seed, key_bits, read_seed
 from likeliest._laws.evaluate import block_sizes, draw_scores, row_width
 from likeliest._laws.protocol import Rows
-from likeliest._runtime.checks import check_count
-from likeliest._runtime.precision import require_float64
-from likeliest._runtime.seeds import Seed, key_bits, read_seed
 from likeliest.stats._information import NUM_DRAWS, information_of
 from likeliest.stats._parameters import read_direction
 from likeliest.stats._parametric import Likelihood, Parametric, read_parametric

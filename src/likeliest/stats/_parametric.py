@@ -15,6 +15,9 @@ import pandas as pd
 from jax.tree_util import Partial
 from numpyro.primitives import Messenger
 
+from likeliest._data.samples import is_table
+from likeliest._jax.seeds import key_bits
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import draw_rows, row_width, rows_within
 from likeliest._laws.family import Family, RowDensity, RowSampler, available
 from likeliest._laws.independence import as_one_row
@@ -22,9 +25,6 @@ from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
 from likeliest._laws.protocol import Rows, Sampler
 from likeliest._laws.running import Model, Reading, Site, arguments, model_name, moderate_value
-from likeliest._laws.samples import is_table
-from likeliest._runtime.seeds import key_bits
-from likeliest._runtime.traced import Traced, trace
 from likeliest.stats._data import read_data
 from likeliest.stats._parameters import Parameter, read_parameter, unpack
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from likeliest._jax.compiling import compiled
+from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.evaluate import pad_rows
 from likeliest._laws.protocol import Parameters, Rows
-from likeliest._runtime.kernel import kernel
-from likeliest._runtime.traced import Traced, trace
 from likeliest.stats._parametric import Parametric
 
 _POINTS_AT_ONCE, _ROWS = 8, 32
@@ -96,7 +96,7 @@ class Neighbourhood:
             )
 
 
-@kernel
+@compiled
 def _look_at(view: Traced, points: jax.Array, rows: Rows) -> _View:
     return jax.vmap(lambda theta: jax.vmap(lambda row: view(theta, row))(rows))(points)
 

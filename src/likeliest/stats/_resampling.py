@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from likeliest._runtime.splitmix import numbers_at
+from likeliest._jax.splitmix import numbers_at
 from likeliest.stats._statistic import Statistic
 
 _MOST_GROUPS = 1024

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from likeliest._runtime.kernel import kernel, materialise
-from likeliest._runtime.traced import Traced, apply_equation, run_jaxpr, trace
+from likeliest._jax.compiling import compiled, materialise
+from likeliest._jax.traced import Traced, apply_equation, run_jaxpr, trace
 
 _NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**18, 1024
 _MOST_STOPS = 8  # each one is compiled apart
@@ -112,7 +112,7 @@ def _largest_array(equations: Sequence[Any]) -> int:
     return max([1, *inner, *(getattr(variable.aval, "size", 1) for step in equations for variable in step.outvars)])
 
 
-@kernel
+@compiled
 def _advance(function: Traced, batch: Batch, ordered: list[jax.Array], always: jax.Array) -> tuple[Any, Any]:
     """Given the results of the first few sorts: the operand of the next one, or else the statistic's values."""
     known, waiting = iter(ordered), []

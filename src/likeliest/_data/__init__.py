@@ -1,0 +1,1 @@
+"""Checked rows and arguments, from whatever users pass."""

@@ -1,0 +1,1 @@
+"""Tracing and compiling, 64-bit mode and random keys."""

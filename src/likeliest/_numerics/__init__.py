@@ -1,0 +1,1 @@
+"""Quadrature and tail sums, on plain arrays."""
