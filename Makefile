@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs notebooks check-install benchmarks
+.PHONY: demo test test-slow lint docs notebooks check-install benchmarks
 
 demo: $(VENV)/with-dev
 	$(BIN)/python examples/penguins.py
 
 test: $(VENV)/with-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/with-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/with-dev
 	$(BIN)/ruff check .
