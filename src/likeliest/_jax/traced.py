@@ -5,7 +5,7 @@ later changes. So each public call traces the function afresh. The operations be
 JAX's compilation cache, and every number that the function read becomes an argument.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,28 +13,11 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from likeliest._jax.indices import any_marked, marking_step, marks_as_nan
+from likeliest._jax.jaxprs import Step, apply_equation, run_equations, within
+from likeliest._jax.jaxprs import run_jaxpr as run_jaxpr
+
 _PURE_REARRANGEMENTS = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
-
-
-def apply_equation(equation: core.JaxprEqn, inputs: Sequence[Any], **changed: Any) -> list[Any]:
-    """Run one operation of a jaxpr on new inputs."""
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params | changed))
-    return outputs if primitive.multiple_results else [outputs]
-
-
-def run_jaxpr(closed: Any, arguments: Sequence[Any], step: Callable[[core.JaxprEqn, list[Any]], Any]) -> list[Any]:
-    """Run a closed jaxpr, with ``step`` in place of :func:`apply_equation`."""
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, step(equation, [read(atom) for atom in equation.invars])))
-    return [read(atom) for atom in jaxpr.outvars]
 
 
 def _is_setting(equation: core.JaxprEqn, position: int) -> bool:
@@ -87,6 +70,7 @@ class _Program:
     description: Hashable
     input_tree: Any
     output_tree: Any
+    check_indices: bool
     variables: list[core.Var] = field(compare=False)
     equations: list[core.JaxprEqn] = field(compare=False)
     outputs: list[Any] = field(compare=False)
@@ -102,25 +86,26 @@ class Traced:
     settings: Any
 
     def __call__(self, *args: Any) -> Any:
+        outputs = self._run(args, marking_step if self.program.check_indices else apply_equation)
+        return self.program.output_tree.unflatten(map(marks_as_nan, outputs))
+
+    def has_bad_index(self, *args: Any) -> jax.Array:
+        """Whether any output for these arguments depends on an index out of range. It can be compiled and mapped."""
+        return any_marked(self._run(args, marking_step))
+
+    def _run(self, args: Any, step: Step) -> list[Any]:
         values = dict(zip(self.program.variables, [*self.arrays, *jax.tree.leaves(args)], strict=True))
         settings = iter(self.settings)
 
-        def read(atom: Any) -> Any:
-            return atom.val if isinstance(atom, core.Literal) else values[atom]
+        def with_settings(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+            return step(equation, [next(settings) if _is_setting(equation, i) else x for i, x in enumerate(inputs)])
 
-        for equation in self.program.equations:
-            inputs = [next(settings) if _is_setting(equation, i) else read(a) for i, a in enumerate(equation.invars)]
-            values.update(zip(equation.outvars, apply_equation(equation, inputs)))
-        return self.program.output_tree.unflatten(map(read, self.program.outputs))
+        return run_equations(self.program.equations, values, self.program.outputs, with_settings)
 
     def operations(self) -> list[str]:
         """The names of the operations in order, with what a call or a loop holds in its place."""
-
-        def names(equation: core.JaxprEqn) -> list[str]:
-            inner = [step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns]
-            return [name for step in inner for name in names(step)] or [equation.primitive.name]
-
-        return [name for equation in self.program.equations for name in names(equation)]
+        steps = (step for equation in self.program.equations for step in within(equation))
+        return [step.primitive.name for step in steps if not any(j.eqns for j in core.jaxprs_in_params(step.params))]
 
     @property
     def calls_python(self) -> bool:
@@ -145,19 +130,22 @@ class Traced:
         return self.program.output_tree.unflatten(map(read, self.program.outputs))
 
 
-def _amended(equation: core.JaxprEqn, check_indices: bool) -> core.JaxprEqn:
-    name, changes = equation.primitive.name, dict[str, Any]()
-    if name == "gather" and check_indices and getattr(equation.outvars[0].aval, "dtype", None) == np.float64:
-        changes = {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
-    if name == "pure_callback" and equation.params["vmap_method"] is None:  # the user wrote it for one point
-        changes = {"vmap_method": "sequential"}
-    return equation.replace(params=equation.params | changes) if changes else equation
+def _mappable(equation: core.JaxprEqn) -> core.JaxprEqn:
+    if equation.primitive.name == "pure_callback" and equation.params["vmap_method"] is None:
+        return equation.replace(params=equation.params | {"vmap_method": "sequential"})  # written for one point
+    return equation
 
 
 def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = False) -> Traced:
     """Take a snapshot of ``function`` for arguments with the shapes and types of ``examples``.
 
-    With ``check_indices``, an index that is out of range gives NaN, where JAX would take the nearest entry.
+    JAX takes the nearest entry for an index that is out of range. With ``check_indices``, every float output that
+    depends on such an entry is NaN, whatever the table's type and however deep in calls, branches and loops it is
+    read. :meth:`Traced.has_bad_index` tells that NaN from any other, and also sees integer outputs:
+
+    >>> rate = trace(lambda group: jax.numpy.array([1.0, 2.0, 3.0])[group], 0, check_indices=True)
+    >>> float(rate(2)), float(rate(3)), bool(rate.has_bad_index(3))
+    (3.0, nan, True)
     """
     # The fresh wrapper keeps JAX from answering with an earlier trace of the same function.
     closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
@@ -166,8 +154,9 @@ def trace(function: Callable[..., Any], *examples: Any, check_indices: bool = Fa
         _describe(jaxpr),
         jax.tree.structure(examples),
         jax.tree.structure(output),
+        check_indices,
         [*jaxpr.constvars, *jaxpr.invars],
-        [_amended(equation, check_indices) for equation in jaxpr.eqns],
+        [_mappable(equation) for equation in jaxpr.eqns],
         list(jaxpr.outvars),
     )
     settings = [a.val for equation in jaxpr.eqns for i, a in enumerate(equation.invars) if _is_setting(equation, i)]

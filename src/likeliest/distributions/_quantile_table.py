@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from likeliest._jax.kernel import materialise
+from likeliest._jax.compiling import materialise
 from likeliest.distributions._quantiles import Cdf, Reach, bisect, invert
 
 # Each half of (0, 1) is cut into octaves toward its end, and each octave into equal cells, so that the
