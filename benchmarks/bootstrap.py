@@ -34,9 +34,7 @@ def main():
     tracemalloc.start()
     lk.stats.bootstrap_interval(np.random.default_rng(0).exponential(size=10_000), jnp.median)
     peak = tracemalloc.get_traced_memory()[1] / 1e6
-    print(
-        f"\nThe median at n = 10,000 peaks at {peak:.0f} MB outside XLA's buffers; all its resamples would fill 800 MB."
-    )
+    print(f"\nThe median at n = 10,000 peaks at {peak:.0f} MB of memory; all its resamples would fill 800 MB.")
 
 
 if __name__ == "__main__":

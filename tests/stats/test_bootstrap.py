@@ -81,10 +81,63 @@ def test_sorting_in_numpy_changes_no_value():
     def plain(rows):  # a sort inside a loop is left to XLA
         return jax.lax.map(fast, rows[None])
 
-    first, second = (
-        bootstrap_interval(SKEWED.reshape(-1, 2), f, method="basic", num_resamples=99) for f in (fast, plain)
-    )
+    x = np.random.default_rng(0).exponential(size=(150, 2))
+    first, second = (bootstrap_interval(x, f, method="basic", num_resamples=99) for f in (fast, plain))
     np.testing.assert_allclose(first.replicates, second.replicates, rtol=1e-14)
+
+
+def second_smallest(x):
+    x.sort()
+    return x[1]
+
+
+@pytest.mark.parametrize(
+    ("statistic", "in_jax"),
+    [
+        (np.median, lambda x: jnp.median(x)),
+        (lambda x: np.quantile(x, 0.9), lambda x: jnp.quantile(x, 0.9)),
+        (lambda x: x[x > 0.5].mean(), lambda x: jnp.mean(x, where=x > 0.5)),
+        (lambda x: stats.trim_mean(x, 0.1), lambda x: jnp.sort(x)[len(x) // 10 : -(len(x) // 10)].mean()),
+        (second_smallest, lambda x: jnp.sort(x)[1]),
+    ],
+)
+def test_a_numpy_statistic_has_the_interval_of_its_jax_form(statistic, in_jax, compilations):
+    x = SKEWED.copy()
+    with compilations() as seen:
+        found = bootstrap_interval(x, statistic, num_resamples=199)
+    expected = bootstrap_interval(SKEWED, in_jax, num_resamples=199)
+    np.testing.assert_allclose([*found, *found.replicates], [*expected, *expected.replicates], rtol=1e-12)
+    assert not seen and (x == SKEWED).all()
+
+
+def test_a_numpy_statistic_takes_columns_by_name_and_matches_scipy():
+    a, b = SKEWED, SKEWED + np.random.default_rng(1).normal(size=N)
+    peer = stats.bootstrap((a, b), lambda a, b, axis: stats.pearsonr(a, b, axis=axis).statistic, paired=True, rng=0)
+    found = bootstrap_interval({"a": a, "b": b}, lambda t: np.corrcoef(t["a"], t["b"])[0, 1], num_resamples=999)
+    assert_near(found, peer.confidence_interval)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e-160, 1e160, 1e300])
+@pytest.mark.parametrize("statistic", [jnp.std, np.var, lambda x: jnp.sqrt((x * x).mean()), np.linalg.norm])
+def test_a_statistic_that_underflows_or_overflows_is_refused(statistic, unit):
+    with pytest.raises(ValueError, match="underflow or overflow"):
+        bootstrap_interval(unit * SKEWED, statistic, num_resamples=99)
+
+
+def test_underflow_is_seen_in_one_column_and_in_a_standard_error():
+    with pytest.raises(ValueError, match="statistic is 0 on x.*underflow"):
+        bootstrap_interval(np.c_[1e-300 * SKEWED, SKEWED], lambda t: t[:, 0].std() * np.median(t[:, 1]))
+    with pytest.raises(ValueError, match="standard_error is 0 on x.*underflow"):
+        bootstrap_interval(1e-300 * SKEWED, method="studentized", standard_error=np.std)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("statistic", "unit"), [(jnp.std, 1e-140), (jnp.std, 1e140), (np.median, 1e-300), (np.median, 1e300)]
+)
+def test_extreme_units_that_a_statistic_can_bear_scale_its_interval(statistic, unit, method):
+    plain, moved = (bootstrap_interval(u * SKEWED, statistic, method=method, num_resamples=199) for u in (1, unit))
+    np.testing.assert_allclose(np.array([*moved, moved.standard_error]) / unit, [*plain, plain.standard_error])
 
 
 def test_bca_counts_ties_as_half():
@@ -173,6 +226,7 @@ def test_a_changed_global_is_seen_without_compiling_again(compilations):
         ({"alternative": "both"}, ValueError, "alternative must be one of"),
         ({"num_resamples": 0}, ValueError, "num_resamples must be a whole number"),
         ({"num_resamples": 10**12}, ValueError, "num_resamples must be at most"),
+        ({"x": np.ones(10**6), "num_resamples": 10**7}, ValueError, "num_resamples must be at most 1,000,000 "),
         ({"block_size": 16}, ValueError, "block_size must be at most half"),
         ({"standard_error": jnp.std}, ValueError, "only by method='studentized'"),
         ({"standard_error": lambda x: -x[0], "method": "studentized"}, ValueError, "standard_error is negative"),
@@ -180,8 +234,9 @@ def test_a_changed_global_is_seen_without_compiling_again(compilations):
         ({"x": [1.0, np.nan]}, ValueError, "missing value in row 1"),
         ({"x": (SKEWED, SKEWED)}, TypeError, "tuple of samples"),
         ({"statistic": "mean"}, TypeError, "statistic must be a function"),
-        ({"statistic": np.median}, TypeError, "Write it with jax.numpy"),
-        ({"statistic": lambda x: x[x > 1].mean()}, TypeError, "boolean index"),
+        ({"statistic": lambda x: jnp.mean(x[x > 1])}, TypeError, "boolean index"),
+        ({"statistic": lambda x: np.quantile(x, [0.1, 0.9])}, ValueError, "must return one real number"),
+        ({"statistic": lambda x: None}, ValueError, "must return one real number"),
         ({"statistic": jnp.sort}, ValueError, "must return one real number"),
         ({"statistic": lambda x: jnp.log(x[0] - 99.0)}, ValueError, "nan on x itself"),
         ({"statistic": lambda x: jnp.log(x[0] - 0.1)}, ValueError, "is NaN on .* of 9,999 resamples"),
@@ -194,8 +249,9 @@ def test_refusals(options, kind, message):
 
 
 @pytest.mark.parametrize("statistic", [jnp.mean, jnp.median, jnp.std, jnp.var])
-def test_common_statistics_of_a_small_sample_compile_nothing_and_change_nothing(statistic, compilations):
+def test_common_statistics_compile_nothing_and_change_nothing(statistic, compilations):
     with compilations() as seen:
+        bootstrap_interval(np.arange(1000), statistic, num_resamples=99)
         direct = bootstrap_interval(SKEWED[:-2], statistic, block_size=3)
     compiled = bootstrap_interval(SKEWED[:-2], lambda x: statistic(x), method="basic", block_size=3)
     np.testing.assert_allclose(direct.replicates, compiled.replicates, rtol=1e-13)

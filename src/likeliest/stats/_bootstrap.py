@@ -1,4 +1,4 @@
-"""Bootstrap confidence intervals for any JAX statistic."""
+"""Bootstrap confidence intervals for any statistic."""
 
 import functools
 import math
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,14 +15,11 @@ from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats import _ends
 from likeliest.stats._data import read_data
-from likeliest.stats._resampling import Resampler, jackknife, jackknife_groups
-from likeliest.stats._statistic import Statistic, read_statistic
+from likeliest.stats._resampling import Resampler, jackknife
+from likeliest.stats._statistic import Statistic, read_statistic, require_within_floats
 
-_MOST_RESAMPLES = 10**7
+_MOST_RESAMPLES, _MOST_NUMBERS = 10**7, 10**12
 _NUM_INNER = 64
-
-Reader = Callable[[Any, int, str], Statistic]
-"""From a function, a number of rows and the function's name in errors, to the traced function."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +86,7 @@ def bootstrap_interval(
     x
         One sample with its rows on the first axis: an array, a list, a Series or a table. Rows are resampled whole.
     statistic
-        A JAX function from a float array like ``x`` to one number. It may take a table's columns by name.
+        A NumPy or JAX function from a float array like ``x`` to one number. It may take a table's columns by name.
     level
         The confidence level.
     alternative
@@ -98,15 +94,15 @@ def bootstrap_interval(
     method
         ``"bca"``, ``"studentized"`` (or ``"studentised"``), ``"percentile"`` or ``"basic"``.
     num_resamples
-        How many resamples to draw, at most ten million.
+        How many resamples to draw: at most ten million, which hold at most 1e12 numbers in all.
     seed
         An int or a JAX key.
     block_size
         For a stationary series, such as one MCMC chain: resample runs of this many consecutive rows. It should be
         several times the autocorrelation time, and a small part of the series.
     standard_error
-        For ``"studentized"``: a JAX function that gives the statistic's standard error from a sample. Without it,
-        ``jnp.mean`` has its formula, and any other statistic is resampled 64 times within each resample.
+        For ``"studentized"``: a function that gives the statistic's standard error from a sample. Without it,
+        the mean has its formula, and any other statistic is resampled 64 times within each resample.
 
     Returns
     -------
@@ -136,30 +132,34 @@ def bootstrap_interval(
     method = method.replace("studentised", "studentized")
     if standard_error is not None and method != "studentized":
         raise ValueError(f"standard_error is used only by method='studentized', not by {method!r}. Leave it out.")
-    resampler = _read_resampler(x, block_size, num_resamples, seed)
-    read = functools.partial(_read_function, resampler.data.shape[1:], list(x) if is_table(x) else [])
+    is_nested = method == "studentized" and standard_error is None and statistic not in (jnp.mean, np.mean)
+    resampler = _read_resampler(x, block_size, num_resamples, _NUM_INNER if is_nested else 1, seed)
+    read = functools.partial(read_statistic, columns=list(x) if is_table(x) else [])
 
-    traced = read(statistic, len(resampler.data), "statistic")
-    estimate, replicates = resampler.evaluate(traced)
+    main = read(statistic, resampler.data, name="statistic")
+    estimate, replicates = _evaluate(main, resampler)
     if not math.isfinite(estimate):
         raise ValueError(f"statistic is {estimate} on x itself. It must be a finite number there.")
     _refuse(np.isnan(replicates), "statistic is NaN on", "resamples")
 
     end: Callable[[float], _ends.End]
     if method == "bca":
-        end = functools.partial(_ends.bca, estimate, replicates, _left_out(resampler, read, statistic))
+        left_out = jackknife(functools.partial(read, statistic, name="statistic"), resampler.data, resampler.block_size)
+        _refuse(~np.isfinite(left_out), "statistic is not finite on", "jackknife samples, which method='bca' needs")
+        end = functools.partial(_ends.bca, estimate, replicates, left_out)
     elif method == "basic":
         end = functools.partial(_ends.basic, estimate, replicates)
     elif method == "percentile":
-        end = functools.partial(_ends.percentile, replicates)
-    elif standard_error is None and statistic not in (jnp.mean, np.mean):
-        with np.errstate(invalid="ignore"):
-            scales = resampler.inner_errors(traced, _NUM_INNER)
+        end = functools.partial(_ends.quantile, replicates)
+    elif is_nested:
+        scales = resampler.inner_errors(main, _NUM_INNER)
         _refuse(~np.isfinite(scales + replicates), "statistic has no finite standard error on", "resamples")
         end = functools.partial(_ends.nested, estimate, replicates, scales, _NUM_INNER)
     else:
-        formula = functools.partial(_error_of_mean, resampler.block_size) if standard_error is None else standard_error
-        scale, scales = resampler.evaluate(read(formula, len(resampler.data), "standard_error"))
+        formula = Statistic(functools.partial(_errors_of_means, resampler.block_size), main.batch_size, "the error")
+        if standard_error is not None:
+            formula = read(standard_error, resampler.data, name="standard_error")
+        scale, scales = _evaluate(formula, resampler)
         every = np.append(scales, scale)
         _refuse(~np.isfinite(every) | (every < 0), "standard_error is negative or not finite on", "samples")
         end = functools.partial(_ends.studentized, estimate, replicates, scale, scales)
@@ -167,17 +167,18 @@ def bootstrap_interval(
     tail = (1 - level) / 2 if alternative == "two-sided" else 1 - level
     low = _ends.End(-math.inf, 0.0) if alternative == "less" else end(tail)
     high = _ends.End(math.inf, 0.0) if alternative == "greater" else end(1 - tail)
-    spread = _ends.spread(replicates)
+    spread = float(_ends.spread(replicates))
     return BootstrapInterval(
         low.value, high.value, low.error, high.error, estimate, spread, replicates, level, alternative, method
     )
 
 
-def _read_resampler(x: Any, block_size: int, num_resamples: int, seed: Seed) -> Resampler:
+def _read_resampler(x: Any, block_size: int, num_resamples: int, num_inner: int, seed: Seed) -> Resampler:
     count, block_size = check_count("num_resamples", num_resamples, 2), check_count("block_size", block_size)
-    if count > _MOST_RESAMPLES:
-        raise ValueError(f"num_resamples must be at most {_MOST_RESAMPLES:,}, not {count:,}.")
     data = read_data(x)
+    most = min(_MOST_RESAMPLES, _MOST_NUMBERS // (data.size * num_inner))
+    if count > most:
+        raise ValueError(f"num_resamples must be at most {most:,} for this sample and method, not {count:,}.")
     if isinstance(x, tuple) and data.ndim > 1 and len(data) < data.shape[1]:
         raise TypeError(
             "x is a tuple of samples, as SciPy takes, but it must be one sample with its rows on the first axis. "
@@ -187,44 +188,26 @@ def _read_resampler(x: Any, block_size: int, num_resamples: int, seed: Seed) -> 
         raise ValueError("x has one observation, which says nothing about its own error. Pass at least two.")
     if 2 * block_size > len(data):
         raise ValueError(f"block_size must be at most half of the {len(data):,} rows of x, not {block_size:,}.")
-    return Resampler(data, block_size, count, np.random.SeedSequence(read_seed(seed)).generate_state(2, np.uint64))
+    return Resampler(data, block_size, count, read_seed(seed))
 
 
-def _read_function(shape: tuple[int, ...], columns: list[Any], function: Any, n: int, name: str) -> Statistic:
-    """The function is given an array or, if it fails on that and the sample is a table, the columns by name."""
-    if not callable(function):
-        raise TypeError(f"{name} must be a function, such as jnp.median, not {function!r}.")
-    try:
-        return read_statistic(function, (n, *shape), name)
-    except TypeError as error:
-        if len(columns) != math.prod(shape):
-            raise
-        try:
-            return read_statistic(lambda rows: function(dict(zip(columns, rows.reshape(n, -1).T))), (n, *shape), name)
-        except KeyError as missing:
-            raise ValueError(f"{name} asks for the column {missing}, but x has only {columns}.") from None
-        except TypeError:
-            raise error from error.__cause__
+def _evaluate(statistic: Statistic, resampler: Resampler) -> tuple[float, np.ndarray]:
+    """The statistic of the sample and of each resample."""
+    value, replicates = float(statistic(resampler.data[None])[0]), resampler.replicates(statistic)
+    require_within_floats(statistic, resampler.data, value, replicates)
+    return value, replicates
 
 
-def _left_out(resampler: Resampler, read: Reader, statistic: Any) -> np.ndarray:
-    data = resampler.data
-    groups = jackknife_groups(len(data), resampler.block_size)
-    values = jackknife(read(statistic, len(data) - groups.shape[1], "statistic"), data, groups)
-    _refuse(~np.isfinite(values), "statistic is not finite on", "jackknife samples, which method='bca' needs")
-    return values
-
-
-def _error_of_mean(block_size: int, rows: jax.Array) -> jax.Array:
+def _errors_of_means(block_size: int, samples: np.ndarray) -> np.ndarray:
     """From the means of the blocks, which are independent in a resample."""
-    means = rows[: len(rows) // block_size * block_size].reshape(len(rows) // block_size, -1).mean(1)
-    unit = jnp.maximum(jnp.ptp(means), 1e-300)  # squares would underflow or overflow long before the data do
-    return unit * ((means - means[0]) / unit).std(ddof=1) * math.sqrt(block_size / len(rows))
+    count, n = samples.shape[:2]
+    means = samples[:, : n - n % block_size].reshape(count, n // block_size, -1).mean(2)
+    return _ends.spread(means) * math.sqrt(block_size / n)
 
 
 def _refuse(is_bad: np.ndarray, problem: str, samples: str) -> None:
     if is_bad.any():
         raise ValueError(
             f"{problem} {is_bad.sum():,} of {len(is_bad):,} {samples}. These repeat some rows and lack others, so "
-            "a group may be empty or a column constant. Give it a value there with jnp.where, or use more data."
+            "a group may be empty or a column constant. Give it a value there, or use more data."
         )

@@ -25,22 +25,17 @@ def resolution(estimate: float, values: np.ndarray) -> float:
     return float(4 * np.spacing(abs(estimate)) + 1e-10 * np.nan_to_num(typical_gap, posinf=0))
 
 
-def spread(values: np.ndarray) -> float:
-    """The standard deviation: exactly 0 for equal values, and safe from overflow."""
-    if not np.isfinite(values).all():
-        return np.inf
-    unit = np.ptp(values) or 1.0
-    return float(unit * ((values - values[0]) / unit).std(ddof=1))
-
-
-def percentile(replicates: np.ndarray, chance: float) -> End:
-    """Efron's percentile interval."""
-    return _quantile(replicates, chance)
+def spread(values: np.ndarray) -> np.ndarray:
+    """The standard deviation along the last axis: exactly 0 for equal values, and safe from underflow and overflow."""
+    with np.errstate(invalid="ignore"):
+        unit = np.ptp(values, axis=-1, keepdims=True).clip(5e-324)
+        found = unit[..., 0] * ((values - values[..., :1]) / unit).std(-1, ddof=1)
+    return np.where(np.isnan(found), np.inf, found)
 
 
 def basic(estimate: float, replicates: np.ndarray, chance: float) -> End:
     """The replicates' errors stand for the estimate's own."""
-    root, error = _quantile(replicates - estimate, 1 - chance)
+    root, error = quantile(replicates - estimate, 1 - chance)
     return End(estimate - root, error)
 
 
@@ -58,7 +53,7 @@ def bca(estimate: float, replicates: np.ndarray, left_out: np.ndarray, chance: f
     shrink = max(1 - _acceleration(estimate, left_out) * shifted, 1e-3)  # past its pole the formula would turn back
     z = bias + shifted / shrink
     sensitivity = np.exp((bias**2 - z**2) / 2) * (1 + shrink**-2)  # of the adjusted chance, to the share below
-    return _quantile(replicates, float(ndtr(z)), moves_chance=sensitivity * is_below)
+    return quantile(replicates, float(ndtr(z)), moves_chance=sensitivity * is_below)
 
 
 def _acceleration(estimate: float, left_out: np.ndarray) -> float:
@@ -72,20 +67,20 @@ def _acceleration(estimate: float, left_out: np.ndarray) -> float:
 
 def studentized(estimate: float, replicates: np.ndarray, scale: float, scales: np.ndarray, chance: float) -> End:
     """The bootstrap-t interval, given the standard error of the sample and of each resample."""
-    root, error = _quantile(_pivots(estimate, replicates, scales), 1 - chance)
+    root, error = quantile(_pivots(estimate, replicates, scales), 1 - chance)
     return End(estimate - scale * root, scale * error) if scale else End(estimate, 0.0)
 
 
 def nested(estimate: float, replicates: np.ndarray, scales: np.ndarray, num_inner: int, chance: float) -> End:
     """The bootstrap-t interval, when each standard error is itself from a bootstrap."""
     gaps = replicates - estimate
-    scale = spread(gaps)
+    scale = float(spread(gaps))
     if not scale:
         return End(estimate, 0.0)
     # The noise of few inner resamples widens the pivots as it widens Student's t, so they are read further in.
     adjusted = float(stdtr(num_inner - 1, ndtri(1 - chance)))
     stretch = ((gaps - gaps.mean()) / scale) ** 2 / 2
-    root, error = _quantile(_pivots(estimate, replicates, scales), adjusted, moves_scale=stretch)
+    root, error = quantile(_pivots(estimate, replicates, scales), adjusted, moves_scale=stretch)
     return End(estimate - scale * root, scale * error)
 
 
@@ -96,7 +91,7 @@ def _pivots(estimate: float, replicates: np.ndarray, scales: np.ndarray) -> np.n
     return np.divide(gaps, scales, out=without_spread, where=scales > least)
 
 
-def _quantile(
+def quantile(
     values: np.ndarray, chance: float, moves_chance: np.ndarray | float = 0.0, moves_scale: np.ndarray | float = 0.0
 ) -> End:
     """A quantile, with its error by the delta method.
@@ -116,7 +111,8 @@ def _quantile(
     nearby = _interpolate(ordered, chance + influence.std() / np.sqrt(count) * _NORMAL_GRID)
     if not np.isfinite(nearby).all():
         return End(value, 0.0 if (nearby == value).all() else np.inf)
-    return End(value, spread(spread(nearby) / influence.std() * influence + value * moves_scale / np.sqrt(count)))
+    moves_value = spread(nearby) / influence.std() * influence + value * moves_scale / np.sqrt(count)
+    return End(value, float(spread(moves_value)))
 
 
 def _interpolate(ordered: np.ndarray, chances: np.ndarray) -> np.ndarray:

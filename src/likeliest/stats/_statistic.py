@@ -1,133 +1,147 @@
-"""A user's statistic, evaluated on many resamples in batches of bounded size.
+"""A user's statistic, written with NumPy or with JAX, as a function of a batch of samples."""
 
-XLA's sort takes dozens of times as long as NumPy's vectorised one. So the compiled statistic stops at each
-sort, hands its operand to NumPy, and goes on from the result. That serves whatever is built on a sort: medians,
-quantiles, trimmed means, and any function of them.
-"""
-
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
+from jax.experimental.buffer_callback import buffer_callback
 
-from likeliest._jax.compiling import compiled, materialise
+from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, apply_equation, run_jaxpr, trace
+from likeliest._laws.evaluate import pad_rows
 
-_NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**18, 1024
-_MOST_STOPS = 8  # each one is compiled apart
+_NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**17, 1024
+_LEAST_FOR_NUMPY_SORT = 100
 
-Batch = Callable[[], Any]
-"""A pytree that makes some samples, on the first axis of an array."""
+
+class Statistic(NamedTuple):
+    """A function from up to ``batch_size`` samples, on the first axis of an array, to a number for each."""
+
+    of_batch: Callable[[np.ndarray], np.ndarray]
+    batch_size: int
+    name: str
+    """What errors call it."""
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = self.of_batch(samples)
+        if values.size != len(samples) or values.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.name} must return one real number (a scalar), not an array of shape {values.shape[1:]} and "
+                f"type {values.dtype}. Ask for one interval for each component."
+            )
+        return values.ravel().astype(float)
 
 
 def _median(samples: np.ndarray, axis: int) -> np.ndarray:
+    """Several times as fast as ``np.median``, whose partition is not vectorised."""
     count = samples.shape[axis]
     return np.sort(samples, axis).take([(count - 1) // 2, count // 2], axis).mean(axis)
 
 
-# On a small sample these finish in NumPy long before XLA has compiled them, as it must for each size of sample.
-_IN_NUMPY = ((jnp.mean, np.mean), (jnp.median, _median), (jnp.std, np.std), (jnp.var, np.var))
-_SMALL_SAMPLE, _NUMBERS_IN_CACHE = 300, 2**15
+_REDUCTIONS: list[tuple[Any, Any]] = [
+    pair for xp in (np, jnp) for pair in ((xp.mean, np.mean), (xp.median, _median), (xp.std, np.std), (xp.var, np.var))
+]
 
 
-@dataclass(frozen=True)
-class Statistic:
-    """A function from rows of one shape to a number, and how many samples it is given at once."""
+def read_statistic(function: Any, sample: np.ndarray, columns: list[Any], name: str) -> Statistic:
+    """Prepare ``function`` for samples shaped like this one.
 
-    function: Any
-    """A ``Traced`` function of one sample, or a NumPy reduction."""
-    batch_size: int
-
-    @property
-    def is_compiled(self) -> bool:
-        return isinstance(self.function, Traced)
-
-    def __call__(self, batch_from: Callable[[int], Batch], count: int) -> np.ndarray:
-        """The value on samples 0 to ``count - 1``, given the batch that starts at each number."""
-        batches = map(batch_from, range(0, count, self.batch_size))
-        if self.is_compiled:
-            return np.concatenate(list(_compiled_values(self.function, batches)))[:count]
-        with np.errstate(all="ignore"):
-            return np.concatenate([self.function(batch().reshape(self.batch_size, -1), 1) for batch in batches])[:count]
-
-
-def _compiled_values(function: Traced, batches: Iterator[Batch]) -> Iterator[np.ndarray]:
-    buffers: list[np.ndarray] = []  # one for each sort, kept from batch to batch
-    for batch in batches:
-        for done in itertools.count():
-            unsorted, values = _advance(function, batch, buffers[:done], True)
-            if unsorted is None:
-                break
-            if done == len(buffers):
-                buffers.append(_aligned_like(unsorted))
-            buffers[done][...] = np.asarray(unsorted)
-            buffers[done].sort()
-        yield np.array(values)
-
-
-def _aligned_like(array: jax.Array) -> np.ndarray:
-    """JAX reads an array in place if it starts on a cache line, and otherwise copies it."""
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
-
-
-def read_statistic(function: Callable[..., Any], shape: tuple[int, ...], name: str) -> Statistic:
-    """Prepare ``function`` for samples of this shape. ``name`` is what errors call it."""
-    for original, reduction in _IN_NUMPY:
-        if function is original and math.prod(shape) <= _SMALL_SAMPLE:
-            return Statistic(reduction, _NUMBERS_IN_CACHE // math.prod(shape))
-    outputs = []
-
-    def scalar(rows: jax.Array) -> jax.Array:
-        outputs.append(jnp.asarray(function(rows)))
-        return outputs[0].ravel()[0].real.astype(float)
-
+    It is given an array or, if it fails on that and the sample is a table, the columns by name.
+    """
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, such as np.median, not {function!r}.")
     try:
-        traced = trace(scalar, jax.ShapeDtypeStruct(shape, float))
-    except (TypeError, IndexError, ValueError, AttributeError) as error:
+        return _read(function, sample, name)
+    except TypeError as error:
+        if len(columns) != sample[0].size:
+            raise
+        try:
+            return _read(lambda rows: function(dict(zip(columns, rows.reshape(len(rows), -1).T))), sample, name)
+        except KeyError as missing:
+            raise ValueError(f"{name} asks for the column {missing}, but x has only {columns}.") from None
+        except TypeError:
+            raise error from error.__cause__
+
+
+def _read(function: Callable[..., Any], sample: np.ndarray, name: str) -> Statistic:
+    """Reduce whole batches in NumPy; or else compile the function; or else call it on each sample."""
+    size = min(math.ceil(_NUMBERS_AT_ONCE / sample.size), _LARGEST_BATCH)
+    if reduction := next((found for given, found in _REDUCTIONS if given is function), None):
+        return Statistic(lambda samples: reduction(samples.reshape(len(samples), -1), 1), size, name)
+
+    shuffled = np.random.default_rng(0).permutation(sample)
+    probe = shuffled.copy()
+    is_numpy = _runs_without_jax(function, probe)
+    in_a_loop = Statistic(lambda samples: np.array([function(rows) for rows in samples.copy()]), size, name)
+    if is_numpy and not np.array_equal(probe, shuffled):  # x.sort() works in place in NumPy, and does nothing in JAX
+        return in_a_loop
+    try:
+        traced = trace(lambda rows: jnp.asarray(function(rows)), jax.ShapeDtypeStruct(sample.shape, float))
+    except Exception as error:
+        if is_numpy:
+            return in_a_loop
         reason = str(error).partition("\n")[0].rstrip(".")
         raise TypeError(
-            f"{name} cannot be compiled by JAX for a float array of shape {shape}: {reason}. "
-            "Write it with jax.numpy (jnp.median, not np.median), for any number of rows, and with jnp.where or "
-            "where= in place of an if or a boolean index."
+            f"{name} fails on a float array of shape {sample.shape}: {reason}. Write it for any number of rows, and "
+            "either without JAX, or with jax.numpy alone and jnp.where in place of an if or a boolean index."
         ) from error
-    if outputs[0].size != 1 or outputs[0].dtype.kind == "c":
-        raise ValueError(
-            f"{name} must return one real number (a scalar), not an array of shape {outputs[0].shape} and type "
-            f"{outputs[0].dtype}. Ask for one interval for each component."
-        )
-    largest = max(math.prod(shape), _largest_array(traced.program.equations))
-    return Statistic(traced, min(max(_NUMBERS_AT_ONCE // largest, 1), _LARGEST_BATCH))
+    return Statistic(lambda samples: np.asarray(_on_each(traced, pad_rows(samples, size)))[: len(samples)], size, name)
 
 
-def _largest_array(equations: Sequence[Any]) -> int:
-    """A statistic of all pairs of rows needs far more room than its sample does."""
-    inner = (_largest_array(jaxpr.eqns) for step in equations for jaxpr in core.jaxprs_in_params(step.params))
-    return max([1, *inner, *(getattr(variable.aval, "size", 1) for step in equations for variable in step.outvars)])
+def _runs_without_jax(function: Callable[..., Any], sample: np.ndarray) -> bool:
+    """Uncompiled JAX must stay out of the loop over resamples, where it would compile for each shape that it met."""
+
+    def call() -> None:
+        with np.errstate(all="ignore"):
+            function(sample)
+
+    try:
+        return not jax.make_jaxpr(call)().eqns
+    except (TypeError, IndexError, AttributeError):
+        return False
 
 
 @compiled
-def _advance(function: Traced, batch: Batch, ordered: list[jax.Array], always: jax.Array) -> tuple[Any, Any]:
-    """Given the results of the first few sorts: the operand of the next one, or else the statistic's values."""
-    known, waiting = iter(ordered), []
+def _on_each(function: Traced, samples: jax.Array) -> jax.Array:
+    """One sample at a time, since a statistic of all pairs of rows needs far more room than its sample does."""
+    program = jax.make_jaxpr(lambda rows: function(rows))(samples[0])
+    return jax.lax.map(lambda rows: run_jaxpr(program, [rows], _with_numpy_sort)[0], samples)
 
-    def step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
-        if equation.primitive.name == "jit":
-            return run_jaxpr(equation.params["jaxpr"], inputs, step)
-        if equation.primitive.name == "sort" and len(inputs) == 1:
-            axis = equation.params["dimension"]
-            if (result := next(known, None)) is not None:
-                return [jnp.moveaxis(result, -1, axis)]
-            if len(ordered) < _MOST_STOPS:
-                waiting.append(jnp.moveaxis(inputs[0], axis, -1))
+
+def _with_numpy_sort(equation: Any, inputs: list[Any]) -> list[Any]:
+    """XLA's sort, on which quantiles and trimmed means are built, takes dozens of times as long as NumPy's."""
+    if equation.primitive.name == "jit":
+        return run_jaxpr(equation.params["jaxpr"], inputs, _with_numpy_sort)
+    if equation.primitive.name != "sort" or len(inputs) > 1 or inputs[0].size < _LEAST_FOR_NUMPY_SORT:
         return apply_equation(equation, inputs)
+    values = jnp.moveaxis(inputs[0], equation.params["dimension"], -1)
+    ordered = buffer_callback(_sort, jax.ShapeDtypeStruct(values.shape, values.dtype))(values)
+    return [jnp.moveaxis(ordered, -1, equation.params["dimension"])]
 
-    samples = materialise(lambda: batch(), always)
-    (values,) = run_jaxpr(jax.make_jaxpr(jax.vmap(lambda rows: function(rows)))(samples), [samples], step)
-    return (waiting[0], None) if waiting else (None, values)
+
+def _sort(context: Any, output: Any, values: Any) -> None:
+    np.asarray(output)[...] = np.sort(np.asarray(values))
+
+
+def require_within_floats(statistic: Statistic, sample: np.ndarray, value: float, replicates: np.ndarray) -> None:
+    """Refuse a value that underflow or overflow has spoilt, as it does the squares of data about 1e-300.
+
+    That shows when a statistic follows a power of the units at ordinary magnitudes, and not at the sample's own.
+    """
+    exponents = np.frexp(np.abs(sample).max(0))[1]
+    steps = np.where(np.abs(exponents) > 100, exponents // 64, 0)
+    if not steps.any():
+        return
+    with np.errstate(all="ignore"):
+        first, second, third = (np.log(abs(statistic(np.ldexp(sample, -k * steps)[None])[0])) for k in (64, 63, 62))
+        is_power = abs(first - 2 * second + third) < 1e-9
+        agrees = abs(first + 64 * (second - first) - np.log(abs(value))) < 1e-7
+    if is_power and not (agrees and np.isfinite(replicates).all()):
+        raise ValueError(
+            f"{statistic.name} is {value:.4g} on x. To judge by its value in other units, it seems to underflow or "
+            "overflow there or on a resample. Rescale x to numbers nearer 1, and scale the interval back."
+        )
