@@ -127,6 +127,16 @@ def test_a_simulated_information_has_an_honest_error():
     assert tables[0].attrs["method"] == "simulate" and 0.75 < np.sqrt((z**2).mean()) < 1.3
 
 
+@pytest.mark.parametrize("scale", [1e-120, 1e120])
+def test_a_simulated_information_and_its_error_follow_extreme_units(scale):
+    def law(s):
+        return dist.Laplace(jnp.zeros(2), s).to_event(1)
+
+    plain, moved = (fisher_information(*family(law, s=s), num_draws=4000) for s in (1.0, scale))
+    np.testing.assert_allclose(moved * scale**2, plain)
+    np.testing.assert_allclose(np.array(moved.attrs["standard_error"]) * scale**2, plain.attrs["standard_error"])
+
+
 def shifted(t):
     return dist.TransformedDistribution(dist.Exponential(1.0), dist.transforms.AffineTransform(t, 1.0))
 
@@ -141,6 +151,8 @@ def shifted(t):
         (*family(dist.Bernoulli, probs=1.5), "outside it: the density .* is undefined"),
         (*family(lambda a, b: dist.Normal(a * b), a=1.0, b=2.0), "singular: some change in 'a', 'b'"),
         (normal, {"loc": 0, "scale": 1, "spread": 1}, "singular: some change in 'spread'"),
+        (*family(lambda s: dist.Cauchy(0, s), s=1e158), "units are extreme"),
+        (lifetime, {"rate": 1e-300}, "units are extreme"),
         (normal, {"loc": 0}, r"no value for \['scale'\]"),
         (lifetime, {"rate": 1, "shape": 1}, "'shape', which is not a parameter"),
         (lifetime, {"rate": -1}, "'rate' would be -1.0"),
@@ -184,6 +196,13 @@ def test_the_draws_have_their_exact_law_however_samples_fall_across_blocks(n, co
     assert stats.kstest(totals, stats.gamma(n, scale=0.5).cdf).pvalue > 0.01
 
 
+def test_absurd_sizes_are_refused():
+    with pytest.raises(ValueError, match="num_draws must be at most"):
+        fisher_information(lifetime, {"rate": 1}, num_draws=10**12)
+    with pytest.raises(ValueError, match="num_replicates must be at most"):
+        local_log_ratio(lifetime, {"rate": 1}, 1, 1, 10**10)
+
+
 def test_every_form_of_h():
     forms = [[0.3, 0], {"p": [0.3, 0, -0.3]}, {"p": [0.3, 0]}, {"p[0]": 0.3}, pd.Series({"p[1]": 0, "p[0]": 0.3})]
     first, *others = (local_log_ratio(classes, {"p": [0.2, 0.3, 0.5]}, h, 50, 100) for h in forms)
@@ -208,6 +227,9 @@ def test_the_result_prints_pickles_and_plots(h):
         (lifetime, {"rate": 1}, {"scale": 1}, 4, "h names 'scale'"),
         (lifetime, {"rate": 1}, 1, 0, "n must be a whole number"),
         (lifetime, {"rate": 1}, 1, 10**12, "Lower n or num_replicates"),
+        (lifetime, {"rate": 1}, 1e-14, 100, "h is too extreme"),
+        (lifetime, {"rate": 1}, 1e300, 100, "h is too extreme"),
+        (normal, {"loc": 1e16, "scale": 1}, [1, 0], 100, "h is too extreme"),
         (classes, {"p": [0.2, 0.3, 0.5]}, {"p": [1, 1, 1]}, 100, "unless it sums to 0"),
         (*family(lambda t: dist.Uniform(0, t), t=2.0), 1, 100, "not regular"),
     ],

@@ -158,9 +158,9 @@ def _has_mean_zero(mean: np.ndarray, information: np.ndarray) -> bool:
 def by_simulation(model: Parametric, num_draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The mean product of scores over at least ``num_draws`` draws, and the standard error of each entry."""
     size = model.block_size
-    blocks, mean = -(-num_draws // size), np.zeros(len(model.theta))
+    blocks, mean, unit = -(-num_draws // size), np.zeros(len(model.theta)), np.ones(len(model.theta))
     products, squares = np.zeros((2, len(mean), len(mean)))
-    for _ in range(blocks):
+    for block in range(blocks):
         scores = np.asarray(_score_block(model.likelihood, model.theta, model.draw(rng)))[:, 1:]
         if not np.isfinite(scores).all():
             raise ValueError(
@@ -168,14 +168,18 @@ def by_simulation(model: Parametric, num_draws: int, rng: np.random.Generator) -
                 f"{model.labels[np.isfinite(scores).all(0).argmin()]!r} at some of its own draws. "
                 "Use less extreme params, if rounding puts draws on a pole of the density."
             )
+        if not block:  # in their own units, the scores' fourth powers may underflow or overflow
+            unit = np.ldexp(1.0, np.frexp(np.abs(scores).max(0))[1])
+        scores = scores / unit
         mean += scores.mean(0) / blocks
         products += scores.T @ scores / (blocks * size)
         squares += (scores**2).T @ scores**2 / (blocks * size)
-    is_biased = np.abs(mean) > 7 * np.sqrt(np.diag(products) / (blocks * size)) + 1e-14
+    is_biased = np.abs(mean) > 7 * np.sqrt(np.diag(products) / (blocks * size)) + 1e-14 / unit
     if is_biased.any():
         raise ValueError(
             f"The model is not regular: the score of {model.labels[is_biased.argmax()]!r} does not have mean 0. "
             "Check that it does not move the support, that the density integrates to 1 and agrees with its sampler, "
             "and that no outcome that matters is too rare to be drawn."
         )
-    return products, np.sqrt((squares - products**2).clip(0) / (blocks * size - 1))
+    errors = np.sqrt((squares - products**2).clip(0) / (blocks * size - 1))
+    return products * np.outer(unit, unit), errors * np.outer(unit, unit)

@@ -11,7 +11,7 @@ from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats._expectation import by_formula, by_quadrature, by_simulation
 from likeliest.stats._parametric import Parametric, read_parametric
-from likeliest.stats._regularity import Neighbourhood, require_nonsingular
+from likeliest.stats._regularity import require_nonsingular, require_regular
 
 NUM_DRAWS = 2**20
 _MOST_DRAWS = 10**10
@@ -34,7 +34,7 @@ def fisher_information(
         A sample that shows the shape of an observation or holds covariates, over whose rows the information is
         averaged. A ``Hypothesis`` brings its own example or reference.
     num_draws, seed
-        How many observations to simulate, and from what seed, where no exact method applies.
+        How many observations to simulate, at most 1e10, and from what seed, where no exact method applies.
 
     Returns
     -------
@@ -74,7 +74,7 @@ def fisher_information(
     if num_draws > _MOST_DRAWS:
         raise ValueError(f"num_draws must be at most {_MOST_DRAWS:,}, not {num_draws:,}.")
     parametric = read_parametric(model, params, example)
-    Neighbourhood(parametric).require_regular()
+    require_regular(parametric, parametric.theta)
     return information_of(parametric, num_draws, rng)
 
 
@@ -88,7 +88,10 @@ def information_of(model: Parametric, num_draws: int, rng: np.random.Generator) 
     else:
         method, (matrix, errors) = "simulate", by_simulation(model, num_draws, rng)
     if not np.isfinite(matrix).all():
-        raise ValueError("The model is not regular at params: its Fisher information is infinite or undefined.")
+        raise ValueError(
+            "The model is not regular at params: its Fisher information is infinite or undefined, or overflows. "
+            "Rescale any parameter whose units are extreme."
+        )
     require_nonsingular(model, matrix)
     table = pd.DataFrame((matrix + matrix.T) / 2, index=model.labels, columns=model.labels)
     table.attrs.update(method=method, standard_error=errors.tolist())  # pandas cannot concatenate with arrays here

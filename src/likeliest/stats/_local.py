@@ -19,7 +19,7 @@ from likeliest._laws.protocol import Rows
 from likeliest.stats._information import NUM_DRAWS, information_of
 from likeliest.stats._parameters import read_direction
 from likeliest.stats._parametric import Likelihood, Parametric, read_parametric
-from likeliest.stats._regularity import Neighbourhood
+from likeliest.stats._regularity import require_regular
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,7 +89,7 @@ def local_log_ratio(
     n
         The number of observations in each sample.
     num_replicates
-        The number of samples. Memory does not grow with ``n``, and ``n * num_replicates`` may be up to 1e11.
+        The number of samples: up to 1e8, with ``n * num_replicates`` up to 1e11. Memory does not grow with ``n``.
     seed
         An int or a JAX key.
 
@@ -127,15 +127,24 @@ def local_log_ratio(
     direction = read_direction(parametric.parameters, h)
     alternative = parametric.theta + direction / math.sqrt(n)
 
-    neighbourhood = Neighbourhood(parametric)
-    neighbourhood.require_regular()
-    if reason := neighbourhood.why_outside(alternative):
-        raise ValueError(f"params + h / sqrt(n) is outside the parameter space: {reason}. Shrink h or raise n.")
+    require_regular(parametric, alternative)
     information = information_of(parametric, NUM_DRAWS, information_rng)
-    variance = float(direction @ information.to_numpy() @ direction)
+    variance = _variance(information.to_numpy(), direction, (alternative - parametric.theta) * math.sqrt(n), n)
     limit = dist.Normal(0.0 - variance / 2, math.sqrt(variance), validate_args=None if variance else False)
     draws = _simulate(parametric, alternative, n, count, draws_rng)
     return LocalLogRatio(draws, limit, information, pd.Series(direction, information.index, name="h"), n)
+
+
+def _variance(information: np.ndarray, h: np.ndarray, rounded: np.ndarray, n: int) -> float:
+    """h'Ih, provided that floats can resolve the step, and the change in an observation's log density."""
+    with np.errstate(all="ignore"):
+        variance, lost = (float(step @ information @ step) for step in (h, rounded - h))
+    if h.any() and not (1e-24 * n < variance < 1e300 and lost < 1e-6 * variance):
+        raise ValueError(
+            f"h is too extreme: h'Ih is {variance:.3g}, and the step h / sqrt(n) would overflow or be lost to "
+            "rounding. Choose an h for which h'Ih is nearer 1, and centre any parameter that is far from 0."
+        )
+    return variance
 
 
 def _log_ratio(likelihood: Likelihood, alternative: jax.Array, theta: jax.Array, rows: Rows) -> jax.Array:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
@@ -61,6 +62,11 @@ class Parameter:
             return [self.name]
         return [f"{self.name}[{', '.join(map(str, index))}]" for index in np.argwhere(self.free)]
 
+    def given(self, free: jax.Array) -> jax.Array:
+        """The whole value, from its free entries."""
+        flat = free if self.free.all() else jnp.ravel(self.value).at[np.flatnonzero(self.free)].set(free)
+        return self.complete(flat.reshape(self.value.shape))
+
 
 def read_numbers(value: Any, where: str) -> np.ndarray:
     """An array of finite floats."""
@@ -91,20 +97,21 @@ def read_parameter(name: str, given: Any, shape: Shape, support: constraints.Con
             f"The entries of the parameter {name!r} are tied together by its constraint, {support}. "
             "Write the model in terms of the entries that vary freely."
         )
-    return Parameter(name, value.reshape(shape), np.broadcast_to(form.free(shape), shape), form.complete)
+    value = value.reshape(shape)
+    with jax.ensure_compile_time_eval():
+        completed = form.complete(jnp.asarray(value))
+    if not np.allclose(completed, value, rtol=1e-6, atol=1e-6):
+        raise ValueError(
+            f"params[{name!r}] is outside the parameter space: a simplex must sum to 1, and a matrix must be "
+            "symmetric or triangular, as its site is."
+        )
+    return Parameter(name, value, np.broadcast_to(form.free(shape), shape), form.complete)
 
 
 def unpack(parameters: list[Parameter], theta: jax.Array) -> Parameters:
     """Each site's value when the free coordinates are ``theta``."""
-    values, start = {}, 0
-    for parameter in parameters:
-        positions = np.flatnonzero(parameter.free)
-        flat = theta[start : start + len(positions)]
-        if not parameter.free.all():
-            flat = jnp.asarray(parameter.value.ravel()).at[positions].set(flat)
-        values[parameter.name] = parameter.complete(flat.reshape(parameter.value.shape))
-        start += len(positions)
-    return values
+    _, unravel = ravel_pytree([parameter.value[parameter.free] for parameter in parameters])
+    return {parameter.name: parameter.given(free) for parameter, free in zip(parameters, unravel(theta))}
 
 
 def read_direction(parameters: list[Parameter], h: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The conditions under which Fisher information means what it should, each refused by name."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,95 +11,69 @@ import numpyro.distributions as dist
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
-from likeliest._laws.evaluate import pad_rows
-from likeliest._laws.protocol import Parameters, Rows
+from likeliest._laws.protocol import Rows
 from likeliest.stats._parametric import Parametric
 
-_POINTS_AT_ONCE, _ROWS = 8, 32
+_ROWS = 32
 _LEAST_EIGENVALUE = 1e-12  # of the information scaled to a unit diagonal
 _ROUNDING_OF_A_SCORE = 1e-14
+_LEAST_SPREAD = 1e-153  # its square still has all of its digits
 
 
-class _View(NamedTuple):
-    """The model at some values of its parameters, on a few of its own draws."""
+def require_regular(model: Parametric, alternative: np.ndarray) -> None:
+    """Require that ``alternative`` is a valid point, and ``theta`` an interior one that does not move the support."""
+    theta, rows = model.theta, {name: column[:_ROWS] for name, column in model.draw(np.random.default_rng(0)).items()}
+    nudges, steps = np.diag(1e-12 * np.where(theta == 0, 1, theta)), np.diag(1e-4 * (theta + np.copysign(1, theta)))
+    points = np.vstack([theta, alternative, theta + nudges, theta - nudges, theta + steps])
+    is_valid, moves = jax.device_get(_look_at(trace(functools.partial(_view, model), theta, model.blank), points, rows))
 
-    values: Parameters
-    is_allowed: dict[str, Any]
-    """Whether each parameter is in the support of its site."""
-    is_defined: Any
-    edges: Any
-    """The ends of the support of every part of the observations' laws."""
-
-
-class Neighbourhood:
-    """Looks at a model near ``theta``."""
-
-    def __init__(self, model: Parametric) -> None:
-        self._model = model
-        self._rows = {name: column[:_ROWS] for name, column in model.draw(np.random.default_rng(0)).items()}
-        self._view = trace(self._of_row, model.theta, model.blank)
-
-    def _of_row(self, theta: jax.Array, row: Rows) -> _View:
-        model = self._model
-        sites, names = model.sites(theta, row), [parameter.name for parameter in model.parameters]
-        edges = [edge for site, _ in model.likelihood.density.observed for edge in _edges(sites[site]["fn"])]
-        return _View(
-            {name: sites[name]["value"] for name in names},
-            {name: jnp.all(safe.true_support(sites[name]["fn"])(sites[name]["value"])) for name in names},
-            ~jnp.isnan(model.likelihood(theta, {name: value[None] for name, value in row.items()})[0]),
-            jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, edges)]),
+    if reason := _why_outside(model, theta, is_valid[0]):
+        raise ValueError(f"params is on the boundary of the parameter space, or outside it: {reason}.")
+    is_inside = is_valid[2 : -len(theta)].all(1).reshape(2, -1).all(0)
+    if not is_inside.all():
+        sites = [parameter.name for parameter in model.parameters for _ in parameter.labels]
+        raise ValueError(
+            f"The model is not regular at params: {sites[is_inside.argmin()]!r} is on the boundary of the "
+            "parameter space, where Fisher information does not describe the likelihood. Use an interior point."
         )
+    if moves[-len(theta) :].any():
+        raise ValueError(
+            "The model is not regular: the support of the observations, or a jump in their density, depends on "
+            f"{model.labels[moves[-len(theta) :].argmax()]!r}. Fisher information and local asymptotic normality do "
+            "not apply to such a parameter. Fix it in the model to get the information about the others."
+        )
+    if reason := _why_outside(model, alternative, is_valid[1]):
+        raise ValueError(f"params + h / sqrt(n) is outside the parameter space: {reason}. Shrink h or raise n.")
 
-    def _look(self, points: np.ndarray) -> _View:
-        """Every array has the points on its first axis and the draws on its second."""
-        chunks = np.split(points, range(_POINTS_AT_ONCE, len(points), _POINTS_AT_ONCE))
-        views = (_look_at(self._view, pad_rows(chunk, _POINTS_AT_ONCE), self._rows) for chunk in chunks)
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *views)
 
-    def why_outside(self, point: np.ndarray) -> str | None:
-        """Why a point is not in the parameter space, if it is not."""
-        view = self._look(point[None])
-        for name, is_allowed in view.is_allowed.items():
-            if not is_allowed.all():
-                return f"{name!r} would be {view.values[name][0, 0]}, which its prior or constraint does not allow"
-        return None if view.is_defined.all() else f"the density of {self._model.reading.name} is undefined there"
-
-    def require_regular(self) -> None:
-        """Require that ``theta`` is an interior point, and that the observations' support stays still about it."""
-        model, theta = self._model, self._model.theta
-        centre = self._look(theta[None])
-        for parameter in model.parameters:
-            if not np.allclose(centre.values[parameter.name][0, 0], parameter.value, rtol=1e-6, atol=1e-6):
-                raise ValueError(
-                    f"params[{parameter.name!r}] is outside the parameter space: a simplex must sum to 1, and a "
-                    "matrix must be symmetric or triangular, as its site is."
-                )
-        if reason := self.why_outside(theta):
-            raise ValueError(f"params is on the boundary of the parameter space, or outside it: {reason}.")
-
-        nudges = np.diag(1e-12 * np.where(theta == 0, 1, theta))
-        near = self._look(theta + np.concatenate([nudges, -nudges]))
-        is_inside = np.all([near.is_defined, *near.is_allowed.values()], axis=(0, 2)).reshape(2, -1).all(0)
-        if not is_inside.all():
-            sites = [parameter.name for parameter in model.parameters for _ in parameter.labels]
-            raise ValueError(
-                f"The model is not regular at params: {sites[is_inside.argmin()]!r} is on the boundary of the "
-                "parameter space, where Fisher information does not describe the likelihood. Use an interior point."
-            )
-
-        edges = self._look(theta + np.diag(1e-4 * (theta + np.copysign(1, theta)))).edges
-        moves = ((edges < centre.edges) | (edges > centre.edges)).any((1, 2))
-        if moves.any():
-            raise ValueError(
-                "The model is not regular: the support of the observations, or a jump in their density, depends on "
-                f"{model.labels[moves.argmax()]!r}. Fisher information and local asymptotic normality do not apply to "
-                "such a parameter. Fix it in the model to get the information about the others."
-            )
+def _view(model: Parametric, theta: jax.Array, row: Rows) -> tuple[jax.Array, jax.Array]:
+    """Whether each parameter is in its site's support and the density is defined; and the observations' edges."""
+    sites = model.sites(theta, row)
+    own = [sites[parameter.name] for parameter in model.parameters]
+    is_allowed = [jnp.all(safe.true_support(site["fn"])(site["value"])) for site in own]
+    is_defined = ~jnp.isnan(model.likelihood(theta, {name: value[None] for name, value in row.items()})[0])
+    edges = [edge for site, _ in model.likelihood.density.observed for edge in _edges(sites[site]["fn"])]
+    return jnp.stack([*is_allowed, is_defined]), jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, edges)])
 
 
 @compiled
-def _look_at(view: Traced, points: jax.Array, rows: Rows) -> _View:
-    return jax.vmap(lambda theta: jax.vmap(lambda row: view(theta, row))(rows))(points)
+def _look_at(view: Traced, points: jax.Array, rows: Rows) -> tuple[jax.Array, jax.Array]:
+    """At each point, what is valid for all the rows, and whether an edge has moved since the first point."""
+
+    def at(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        is_valid, edges = jax.vmap(lambda row: view(theta, row))(rows)
+        return is_valid.all(0), edges
+
+    is_valid, edges = jax.lax.map(at, points)
+    return is_valid, ((edges < edges[0]) | (edges > edges[0])).any((1, 2))
+
+
+def _why_outside(model: Parametric, point: np.ndarray, is_valid: np.ndarray) -> str | None:
+    for parameter, is_allowed in zip(model.parameters, is_valid):
+        if not is_allowed:
+            value = model.likelihood.unpack(point)[parameter.name]
+            return f"{parameter.name!r} would be {value}, which its prior or constraint does not allow"
+    return None if is_valid[-1] else f"the density of {model.reading.name} is undefined there"
 
 
 def _edges(distribution: dist.Distribution) -> list[Any]:
@@ -116,7 +91,7 @@ def _edges(distribution: dist.Distribution) -> list[Any]:
 def require_nonsingular(model: Parametric, information: np.ndarray) -> None:
     """Require that every direction in the parameter space changes the law, whatever the parameters' units."""
     spread = np.sqrt(np.diag(information).clip(0))
-    involved = spread * np.maximum(np.abs(model.theta), 1) < _ROUNDING_OF_A_SCORE
+    involved = spread < np.maximum(_ROUNDING_OF_A_SCORE / np.maximum(np.abs(model.theta), 1), _LEAST_SPREAD)
     if not involved.any():
         eigenvalues, directions = np.linalg.eigh(information / np.outer(spread, spread))
         involved = (np.abs(directions[:, eigenvalues < _LEAST_EIGENVALUE]) > 1e-3).any(1)
@@ -125,5 +100,5 @@ def require_nonsingular(model: Parametric, information: np.ndarray) -> None:
         raise ValueError(
             f"The Fisher information is singular: some change in {labels} leaves the law of an observation the same, "
             "to first order. Fix or remove a redundant parameter (one that only a prior uses can be left out of "
-            "params), and check that no covariates are collinear."
+            "params), check that no covariates are collinear, and rescale a parameter whose units are extreme."
         )
