@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -7,6 +9,7 @@ from scipy import stats
 import likeliest as lk
 from likeliest._simulation import hypotheses
 from likeliest._simulation.cell import Cell
+from likeliest._studies.grid import read_grid
 
 NORMAL = dist.Normal(0, 1)
 
@@ -65,6 +68,7 @@ def by_exact_evidence(samples, hypothesis):
     )
 
 
+@pytest.mark.slow
 def test_each_vectorised_criterion_chooses_as_its_own_function_does():
     criteria = {
         "evidence": "evidence",
@@ -111,6 +115,7 @@ def spread(x=None):
     numpyro.sample("x", dist.Normal(0, numpyro.sample("scale", dist.LogNormal(0, 0.3))), obs=x)
 
 
+@pytest.mark.slow
 def test_near_ties_mirror_images_and_rare_outliers_are_judged_rightly():
     def picks_first(samples, hypothesis):
         return 0
@@ -199,3 +204,42 @@ def test_the_plot_has_a_banded_line_for_each_criterion_and_other_value():
     line = next(line for line in ax.lines if line.get_label() == "evidence, n = 5")
     assert line.get_ydata().tolist() == study["risk"].sel(n=5, criterion="evidence").to_numpy().tolist()
     assert lk.plot_study(study.sel(gap=1, criterion="predictive")).lines[0].get_xdata().tolist() == [5, 20]
+
+
+def test_risks_of_different_mistakes_are_not_subtracted_and_are_marked():
+    def scenario(scale):
+        return lk.Scenario(NORMAL, [dist.Normal(0, scale), NORMAL], 5)
+
+    study = lk.experiment(scenario, {"scale": [0.3, 2.0]}, 20, ["predictive", "evidence", "kl"])
+    for name in ("difference", "difference_error"):
+        assert study[name].sel(versus="predictive").isnull().to_numpy().tolist() == [[0, 0, 1], [0, 0, 0]]
+    labels = [line.get_label() for line in lk.plot_study(study).lines]
+    assert labels == ["predictive", "evidence", "kl (other best set than predictive)"]
+    assert lk.plot_study(study.sel(scale=[2.0])).lines[2].get_label() == "kl"
+
+
+@dataclasses.dataclass
+class Settings:
+    names: set
+
+
+@pytest.mark.parametrize(
+    ("value", "label"),
+    [
+        (dist.Gamma(2, 3), "Gamma(2, 3)"),
+        (dist.Uniform(1, 2), "Uniform(1, 2)"),
+        (dist.Beta(2, 3), "Beta(2, 3)"),
+        (dist.Categorical(np.array([0.25, 0.75])), "CategoricalProbs([0.25, 0.75])"),
+        (dist.MultivariateNormal(np.zeros(1), 4 * np.eye(1)), "MultivariateNormal([0.0], [[2.0]])"),
+        (dist.TruncatedNormal(1, 2, low=0), "LeftTruncatedDistribution(Normal(1, 2), 0)"),
+        (
+            dist.TransformedDistribution(NORMAL, dist.transforms.PowerTransform(3)),
+            "TransformedDistribution([PowerTransform(3)], Normal(0, 1))",
+        ),
+        ((dist.StudentT(4), "a", {"k": [1]}), "(StudentT(4, 0.0, 1.0), 'a', {'k': [1]})"),
+        (frozenset("dcba"), "{'a', 'b', 'c', 'd'}"),
+        (Settings(set("dcba")), "Settings(names={'a', 'b', 'c', 'd'})"),
+    ],
+)
+def test_a_label_does_not_depend_on_hashes(value, label):
+    assert read_grid({"x": [value]})[0] == {"x": [label]}

@@ -13,6 +13,8 @@ from likeliest._mcmc.target import log_densities
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.sources import flatten, take
 
+_WHOLE_NUMBERS = np.arange(-24, 1000)
+
 
 def _digest(*arrays: np.ndarray) -> float:
     values = np.arcsinh(np.nan_to_num(np.concatenate([np.ravel(array) for array in arrays]), posinf=7, neginf=-7))
@@ -20,8 +22,11 @@ def _digest(*arrays: np.ndarray) -> float:
 
 
 def _and_beyond(rows: Rows) -> Rows:
-    """With copies stretched about the first row, which reach modes that are too rare to be drawn."""
-    return {n: np.concatenate([c[0] + factor * (c - c[0]) for factor in (1, 3, 10, 30, 1000)]) for n, c in rows.items()}
+    """With values that are too rare to be drawn: copies stretched about the first row, and whole numbers."""
+    parts = [{name: own[0] + factor * (own - own[0]) for name, own in rows.items()} for factor in (1, 3, 10, 30, 1000)]
+    some = take(rows, np.arange(len(_WHOLE_NUMBERS)) % len(next(iter(rows.values()))))
+    parts += [some | {name: (0 * own.T + _WHOLE_NUMBERS).T} for name, own in some.items()]
+    return {name: np.concatenate([part[name] for part in parts]) for name in rows}
 
 
 def is_same(first: Sequence[float], second: Sequence[float]) -> bool:

@@ -41,6 +41,10 @@ class Outcomes(NamedTuple):
     converged: np.ndarray
     assumed: np.ndarray
     """Whether the best candidates include some that are only too close to be told apart."""
+    best: np.ndarray
+    """A number below 2**31 that stands for the set of best candidates."""
+    digest: np.ndarray
+    """A number that moves with the samples and their scores, so that a replay sees more than the pick."""
 
 
 class _Choices(NamedTuple):
@@ -48,6 +52,7 @@ class _Choices(NamedTuple):
 
     picked: np.ndarray
     in_set: np.ndarray
+    scores: np.ndarray
     converged: np.ndarray | bool = True
 
 
@@ -64,17 +69,25 @@ def judge(batch: Batch, rule: Rule, level: float) -> Outcomes:
         choices = (_posterior if rule.target == "posterior" else _evidence)(batch, level)
     is_best, is_assumed = (part[batch.wanted] for part in batch.best(rule.target))
     wrong = (choices.picked < 0) | ~is_best[np.arange(len(is_best)), choices.picked]
+    best = is_best @ np.random.default_rng(0).integers(2**31, size=is_best.shape[1]) % 2**31
     if rule.target == "posterior":  # its set is for the expected score averaged over the parameters
         is_best = batch.best("average").members[batch.wanted]
     in_set = np.where(choices.picked[:, None] == np.arange(is_best.shape[1]), 1 + 0 * choices.in_set, choices.in_set)
     converged = batch.beliefs.converged[batch.wanted] if batch.cell.reference_size else np.ones(len(wrong), bool)
     covered = (in_set * is_best).sum(1) / is_best.sum(1)
-    return Outcomes(choices.picked, wrong, covered, converged & choices.converged, is_assumed)
+    digest = _digest(batch, choices.scores)
+    return Outcomes(choices.picked, wrong, covered, converged & choices.converged, is_assumed, best, digest)
+
+
+def _digest(batch: Batch, scores: np.ndarray) -> np.ndarray:
+    first_rows = [column[batch.wanted, 0].reshape(len(scores), -1) for own in batch.samples for column in own.values()]
+    parts = (np.arcsinh(np.nan_to_num(part, posinf=7, neginf=-7)) for part in (scores, np.hstack(first_rows)))
+    return np.sum([np.mean(part * (2 + np.sin(np.arange(part.shape[1]))), 1) for part in parts], 0)
 
 
 def _choose(ranked: np.ndarray, errors: Uncertainty, level: float, wanted: slice) -> _Choices:
     picked = np.where(np.isfinite(errors.central.score).any(1), first_highest(ranked.clip(-1e300)), -1)
-    return _Choices(picked[wanted], (errors.p_values > 1 - level)[wanted])
+    return _Choices(picked[wanted], (errors.p_values > 1 - level)[wanted], errors.central.score[wanted])
 
 
 def _errors_of_means(scores: list[np.ndarray]) -> Uncertainty:
@@ -150,7 +163,7 @@ def _by_distance(batch: Batch, name: str, level: float) -> _Choices:
 
 def _by_function(batch: Batch, function: Callable[[Any, Any], Any], level: float) -> _Choices:
     cell, labels = batch.cell, list(batch.cell.labels)
-    picked, in_set = [], []
+    picked, in_set, scores = [], [], []
     for index in range(batch.count)[batch.wanted]:
         # Copies, so that a function that sorts in place cannot change what the next criterion sees.
         samples = {label: as_sample(take(take(own, [index]), 0)) for label, own in zip(labels, batch.samples)}
@@ -164,4 +177,5 @@ def _by_function(batch: Batch, function: Callable[[Any, Any], Any], level: float
             )
         picked.append(labels.index(label))
         in_set.append([np.nan if kept is None else label in kept for label in labels])
-    return _Choices(np.array(picked), np.array(in_set, float))
+        scores.append([0 if kept is None else answer.scores.get(label, 0) for label in labels])
+    return _Choices(np.array(picked), np.array(in_set, float), np.array(scores, float))

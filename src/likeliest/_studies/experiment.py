@@ -1,10 +1,12 @@
 """A simulation study: every criterion, on the same random samples, in every cell of a grid."""
 
+import collections
 import contextlib
 import functools
 import inspect
+import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -20,11 +22,12 @@ from likeliest._simulation.cell import Cell
 from likeliest._simulation.fingerprint import fingerprint
 from likeliest._simulation.rules import Rule
 from likeliest._simulation.scenario import Scenario
+from likeliest._studies.file import Contents
 from likeliest._studies.grid import Point, read_criteria, read_grid
-from likeliest._studies.identity import describe
+from likeliest._studies.series import Series
 from likeliest._studies.store import Store
 from likeliest._studies.summary import summarise
-from likeliest._studies.tasks import Recipe, Task, run_here, run_on_cluster
+from likeliest._studies.tasks import Failure, Finished, Recipe, Task, run_here, run_on_cluster
 
 _MOST_OUTCOMES = 10**8
 
@@ -65,7 +68,8 @@ def experiment(
         An int or a JAX key. A replicate depends only on the seed, its cell's labels and its own number.
     store
         The path of a file in which finished work is saved. The same call carries on from it, and one with more
-        replicates, cells or criteria adds to it.
+        replicates, cells or criteria adds to it. Some stored replicates are first run again, and the store is refused
+        if they come out differently.
     client
         A ``dask.distributed.Client``. By default the study runs in this process.
     level
@@ -106,12 +110,12 @@ def experiment(
     if client is not None and not (hasattr(client, "submit") and hasattr(client, "nthreads")):
         raise TypeError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
     recorded = entropy[0] * 2**32 + entropy[1] if len(entropy) == 2 else list(entropy)
-    outcomes = Store(store, {"seed": recorded, "axes": sorted(axes), "level": level})
-    outcomes.versions |= {name: version(name) for name in ("likeliest", "numpyro", "jax", "numpy", "scipy")}
-    study = _Study(scenario, points, rules, outcomes, client)
-    outcomes.prepare()
-    study.run(count, entropy, level, progress_bar)
-    result = summarise(outcomes, axes, list(rules), count)
+    versions = {name: version(name) for name in ("likeliest", "numpyro", "jax", "numpy", "scipy")}
+    outcomes = Store(store, {"seed": recorded, "axes": sorted(axes), "level": level}, versions)
+    study = _Study(scenario, points, rules, outcomes, client, entropy)
+    study.replay()
+    study.run(count, progress_bar)
+    result = summarise(Contents(outcomes.settings, versions, study.finished()), axes, list(rules), count)
     if study.failures:
         raise study.error(result)
     if unconverged := int(result["unconverged"].max("criterion").sum()):
@@ -132,7 +136,13 @@ class _Study:
     """Every cell is read and checked before any is run."""
 
     def __init__(
-        self, scenario: Callable[..., Scenario], points: list[Point], rules: dict[str, Rule], store: Store, client: Any
+        self,
+        scenario: Callable[..., Scenario],
+        points: list[Point],
+        rules: dict[str, Rule],
+        store: Store,
+        client: Any,
+        entropy: tuple[int, ...],
     ) -> None:
         try:
             inspect.signature(scenario).bind(**points[0].arguments)
@@ -142,27 +152,22 @@ class _Study:
                 f"scenario must be a function that takes the grid's axes ({names}) by name: {error}."
             ) from None
         self.points, self.rules, self.store = {point.key: point for point in points}, rules, store
-        self.failures: dict[tuple[str, str | None], Exception] = {}
+        self._make, self.client, self.entropy = scenario, client, entropy
+        self.failures: dict[tuple[str, str | None], tuple[int, Failure]] = {}
+        """By cell and criterion, with the replicate at which it stopped."""
+        self.abouts: dict[str, dict[str, Any]] = {}
         self.batch_sizes: dict[str, int] = {}
-        self._make, self.client = scenario, client
         # A scenario's laws may read a global that the function sets, so each is made again just before it is used.
         self.cell = functools.lru_cache(maxsize=1)(lambda key: Cell(self._scenario(self.points[key])))
-        abouts = {}
-        for key, point in self.points.items():
+        for key in self.points:
             try:
-                cell = self.cell(key)
-                abouts[key], self.batch_sizes[key] = self._about(point, cell), cell.batch_size
+                self._read_cell(key)
             except _NotAScenario as error:
                 raise TypeError(str(error)) from None
             except Exception as error:
-                self._fail(key, None, error)
-        store.check_cells(abouts)
-        if store.series and not any(cell in abouts for cell, _ in store.series) and abouts:
-            self._check_other_cell()
-        described = {name: describe(rule) if store.path else "" for name, rule in rules.items()}
-        for key, about in abouts.items():
-            for name in rules:
-                store.open_series(key, name, about | {"rule": described[name]})
+                self._fail(key, None, 0, Failure.of(error))
+        self.sound = list(self.abouts)
+        """The grid's cells, but for those that could not be read."""
 
     def _scenario(self, point: Point) -> Scenario:
         made = self._make(**point.arguments)
@@ -172,86 +177,123 @@ class _Study:
             )
         return made
 
-    def _recipe(self, key: str) -> Recipe:
-        known = self.store.series[key, next(iter(self.rules))].about["fingerprint"]
-        return Recipe(self._make, self.points[key].arguments, self.rules, known)
-
-    def _about(self, point: Point, cell: Cell) -> dict[str, Any]:
-        candidates = [label if isinstance(label, int | float | str) else str(label) for label in cell.labels]
-        return {
-            "labels": point.labels,
-            "candidates": candidates,
+    def _read_cell(self, key: str) -> None:
+        cell = self.cell(key)
+        self.batch_sizes[key] = cell.batch_size
+        self.abouts[key] = {
+            "labels": self.points[key].labels,
+            "candidates": [label if isinstance(label, int | float | str) else str(label) for label in cell.labels],
             "fingerprint": fingerprint(cell) if self.store.path or self.client else [],
         }
 
-    def _check_other_cell(self) -> None:
-        """With no cell in common, the scenario function must give one of the stored cells."""
-        (key, _), series = next(iter(self.store.series.items()))
-        labels, known = series.about["labels"], self.points.values()
-        values = {(name, point.labels[name]): point.arguments[name] for point in known for name in labels}
-        point = Point(labels, {name: values.get((name, label), label) for name, label in labels.items()})
+    def _read_one_of(self, stored: list[tuple[str, str]]) -> None:
+        """Something must vouch for stored work that is added to, so read a cell of it even if the grid has none."""
+        if not stored or any(key in self.abouts for key, _ in stored):
+            return
+        values = {
+            (name, point.labels[name]): point.arguments[name] for point in self.points.values() for name in point.labels
+        }
+        key, labels = stored[0][0], self.store.series[stored[0]].about["labels"]
+        self.points[key] = Point(labels, {name: values.get((name, label), label) for name, label in labels.items()})
         try:
-            about = self._about(point, Cell(self._scenario(point)))
+            self._read_cell(key)
         except Exception as error:
-            raise self.store.refusal(
-                f"the grids share no cell, and this scenario fails on the stored cell {point}"
-            ) from error
-        self.store.check_cells({key: about})
+            reason = f"the grids share no cell, and this scenario fails on the stored cell {self.points[key]}"
+            raise self.store.refusal(reason) from error
 
-    def _fail(self, key: str, criterion: str | None, error: Exception) -> None:
+    def replay(self) -> None:
+        """Refuse the store unless its laws are these, and some of its replicates come out the same again."""
+        stored = self.store.series
+        if not stored or not self.sound:
+            return
+        for name in self.rules:
+            self._read_one_of([pair for pair in stored if pair[1] == name])
+        self._read_one_of(list(stored))
+        self.store.check_cells(self.abouts)
+        chosen = (
+            (key, {n: stored[key, n].to_replay() for n in self.rules if (key, n) in stored}) for key in self.abouts
+        )
+        with contextlib.closing(self._carry_out(self._tasks(chosen), in_pieces=False)) as finished:
+            for task, name, outcomes in finished:
+                subject = f"replicates of {name!r} that it holds for the cell {self.points[task.cell]}"
+                if isinstance(outcomes, Failure):
+                    raise self.store.refusal(f"{subject} now fail ({outcomes.text})") from outcomes.error
+                if not stored[task.cell, name].agrees(task.start, outcomes):
+                    raise self.store.refusal(
+                        f"{subject} now come out differently. The criterion, the scenario or the library has changed, "
+                        "or the criterion is random, in which case seed it from its samples"
+                    )
+
+    def run(self, count: int, progress_bar: bool) -> None:
+        left = {
+            key: {
+                name: ~self.store.series.setdefault((key, name), Series(self.abouts[key])).is_done(count)
+                for name in self.rules
+            }
+            for key in self.sound
+        }
+        total = sum(int(mask.sum()) for masks in left.values() for mask in masks.values())
+        bar = tqdm(total=total, delay=2, disable=not progress_bar, leave=False, unit=" choices")
+        finished = self._carry_out(self._tasks(left.items()), in_pieces=bool(self.store.path))
+        with self.store.saving(), bar, contextlib.closing(finished):
+            for task, name, outcomes in finished:
+                if isinstance(outcomes, Failure):
+                    self._fail(task.cell, name, task.start, outcomes)
+                else:
+                    self.store.add(task.cell, name, task.start, outcomes)
+                    bar.update(len(outcomes.picked))
+
+    def _tasks(self, chosen: Iterable[tuple[str, dict[str, np.ndarray]]]) -> Iterator[Task]:
+        """From a mask of replicates for each cell and criterion. Criteria that need the same ones share a task."""
+        for key, masks in chosen:
+            size, spans = self.batch_sizes[key], collections.defaultdict(list)
+            for name, mask in masks.items():
+                changes = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+                edges = np.union1d(changes, np.arange(0, len(mask), size)).tolist()
+                for start, stop in itertools.pairwise(edges):
+                    if mask[start]:
+                        spans[start, stop].append(name)
+            for (start, stop), names in sorted(spans.items()):
+                if alive := tuple(name for name in names if (key, name) not in self.failures):
+                    number, first = divmod(start, size)
+                    entropy = (*self.entropy, *self.points[key].entropy, number)
+                    yield Task(key, entropy, start, slice(first, first + stop - start), alive)
+
+    def _carry_out(self, tasks: Iterable[Task], in_pieces: bool) -> Finished:
+        def recipe(key: str) -> Recipe:
+            return Recipe(self._make, self.points[key].arguments, self.abouts[key]["fingerprint"])
+
+        level = self.store.settings["level"]
+        if self.client is None:
+            return run_here(tasks, self.cell, self.rules, level, in_pieces)
+        return run_on_cluster(self.client, tasks, recipe, self.rules, level)
+
+    def _fail(self, key: str, criterion: str | None, start: int, failure: Failure) -> None:
         if not self.failures and len(self.points) > 1:
-            warnings.warn(f"The cell {self.points[key]} failed ({error}). The other cells go on.", stacklevel=4)
-        self.failures.setdefault((key, criterion), error)
+            warnings.warn(f"The cell {self.points[key]} failed ({failure.text}). The other cells go on.", stacklevel=4)
+        if start < self.failures.get((key, criterion), (np.inf,))[0]:
+            self.failures[key, criterion] = start, failure
+
+    def finished(self) -> dict[tuple[str, str], Series]:
+        """A criterion that failed counts up to its first failure, however far a cluster had run ahead."""
+        found = {(key, name): self.store.series[key, name] for key in self.sound for name in self.rules}
+        for pair, series in found.items():
+            if pair in self.failures:
+                found[pair] = Series(series.about, series.first(self.failures[pair][0]))
+        return found
 
     def error(self, result: xr.Dataset) -> StudyError:
-        (key, criterion), cause = next(iter(self.failures.items()))
-        cells = list(dict.fromkeys(cell for cell, _ in self.failures))
+        failed = [pair for pair in itertools.product(self.points, [None, *self.rules]) if pair in self.failures]
+        (key, criterion), (_, failure) = failed[0], self.failures[failed[0]]
+        cells = list(dict.fromkeys(cell for cell, _ in failed))
         more = f" {len(cells) - 1} more failed too, such as {self.points[cells[1]]}." if cells[1:] else ""
         error = StudyError(
             f"The cell {self.points[key]} failed{f' under the criterion {criterion!r}' * bool(criterion)}: "
-            f"{type(cause).__name__}: {str(cause).rstrip('.')}.{more} "
+            f"{failure.text}.{more} "
             f"What finished is in this error's attribute 'study'{' and in the store' * bool(self.store.path)}."
         )
-        error.study, error.__cause__ = result, cause
+        error.study, error.__cause__ = result, failure.error
         return error
-
-    def _tasks(self, count: int, entropy: tuple[int, ...]) -> Iterator[Task]:
-        for key, size in self.batch_sizes.items():
-            is_left = {name: ~self.store.series[key, name].is_done(count) for name in self.rules}
-            for number, start in enumerate(range(0, count, size)):
-                names = [
-                    n for n in self.rules if is_left[n][start : start + size].any() and (key, n) not in self.failures
-                ]
-                if names:
-                    left = np.flatnonzero(
-                        np.any([is_left[name][start : start + size] for name in names], axis=0)
-                    ).tolist()
-                    own = (*entropy, *self.points[key].entropy, number)
-                    yield Task(key, own, start + left[0], slice(left[0], left[-1] + 1), tuple(names))
-
-    def run(self, count: int, entropy: tuple[int, ...], level: float, progress_bar: bool) -> None:
-        tasks, total = self._tasks(count, entropy), count * len(self.batch_sizes)
-        left = sum(task.wanted.stop - task.wanted.start for task in self._tasks(count, entropy))
-        finished = (
-            run_here(tasks, self.cell, self.rules, level)
-            if self.client is None
-            else run_on_cluster(self.client, tasks, self._recipe, level)
-        )
-        bar = tqdm(
-            total=total, initial=total - left, delay=2, disable=not progress_bar, leave=False, unit=" replicates"
-        )
-        try:
-            with bar, contextlib.closing(finished):
-                for task, result in finished:
-                    for name, outcomes in result.items():
-                        if isinstance(outcomes, Exception):
-                            self._fail(task.cell, name, outcomes)
-                        else:
-                            self.store.add(task.cell, name, task.start, outcomes)
-                    self.store.save()
-                    bar.update(task.wanted.stop - task.wanted.start)
-        finally:
-            self.store.save(now=True)
 
 
 class _NotAScenario(Exception):

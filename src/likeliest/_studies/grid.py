@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import numpyro.distributions as dist
+from numpyro.distributions.util import lazy_property
 
 from likeliest._data.checks import check_choice
 from likeliest._simulation.rules import NAMES, Rule
@@ -47,11 +48,33 @@ class Point(NamedTuple):
 def _label(value: Any) -> Any:
     """A number or text that stands for a value, and is the same in every run."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic | jax.Array) else value
-    if isinstance(value, int | float | str):
-        return value
-    if isinstance(value, dist.Distribution):
-        return f"{type(value).__name__}({', '.join(str(_label(leaf)) for leaf in jax.tree.leaves(value))})"
-    return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
+    return value if isinstance(value, int | float | str) else _text(value)
+
+
+def _text(value: Any) -> str:
+    """Like ``repr``, but with no address, and nothing in the order of its hash."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic | jax.Array) else value
+    if isinstance(value, dist.Distribution | dist.transforms.Transform):
+        return f"{type(value).__name__}({', '.join(_text(getattr(value, name)) for name in _parameters(value))})"
+    if isinstance(value, Set):
+        return f"{{{', '.join(sorted(map(_text, value)))}}}"
+    if type(value) is dict:
+        return f"{{{', '.join(f'{_text(key)}: {_text(item)}' for key, item in value.items())}}}"
+    if type(value) is list:
+        return f"[{', '.join(map(_text, value))}]"
+    if type(value) is tuple:
+        return f"({', '.join(map(_text, value))}{',' * (len(value) == 1)})"
+    text = getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
+    return re.sub(r"(?<={)[^{}:]+(?=})", lambda members: ", ".join(sorted(members[0].split(", "))), text)
+
+
+def _parameters(value: Any) -> list[str]:
+    """The constructor's, in its order. If some are not kept under their own names, the other attributes follow."""
+    taken = [name for name in inspect.signature(type(value)).parameters if name != "validate_args"]
+    if not all(name in dir(value) for name in taken):
+        taken += sorted(name for name in vars(value) if name not in taken and not name.startswith("_"))
+    is_derived = [isinstance(inspect.getattr_static(type(value), name, None), lazy_property) for name in taken]
+    return [name for name, derived in zip(taken, is_derived) if not derived and name in dir(value)]
 
 
 def read_grid(grid: Any) -> tuple[dict[str, list[Any]], list[Point]]:

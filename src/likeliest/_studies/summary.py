@@ -9,8 +9,10 @@ import numpy as np
 import xarray as xr
 
 from likeliest._numerics.intervals import clopper_pearson
+from likeliest._studies import file
 from likeliest._studies.grid import Point
-from likeliest._studies.store import Store
+from likeliest._studies.series import NOT_RUN
+from likeliest._studies.store import locate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,14 +47,13 @@ def _coordinate(labels: Sequence[Any]) -> np.ndarray:
     return np.array(labels if is_numeric else [str(label) for label in labels])
 
 
-def summarise(store: Store, axes: dict[str, list[Any]], criteria: Sequence[str], count: int) -> xr.Dataset:
+def summarise(store: file.Contents, axes: dict[str, list[Any]], criteria: Sequence[str], count: int) -> xr.Dataset:
     """The first ``count`` replicates of each cell, as far as they have been run."""
     keys = [Point(dict(zip(axes, labels)), {}).key for labels in itertools.product(*axes.values())]
     found = {
         (row, column): store.series[key, name]
         for (row, key), (column, name) in itertools.product(enumerate(keys), enumerate(criteria))
-        if (key, name) in store.series
-        and store.series[key, name].is_done(min(count, len(store.series[key, name].outcomes.picked))).any()
+        if (key, name) in store.series and (store.series[key, name].outcomes.picked[:count] != NOT_RUN).any()
     }
     candidates = list(dict.fromkeys(label for series in found.values() for label in series.about["candidates"]))
     versus = {"versus": len(criteria)}
@@ -65,9 +66,9 @@ def summarise(store: Store, axes: dict[str, list[Any]], criteria: Sequence[str],
         for name in _DESCRIPTIONS
     }
     for place, series in found.items():
-        length = min(count, len(series.outcomes.picked))
-        is_done = series.is_done(length)
-        picked, wrong, covered, converged, assumed = (own[: len(is_done)][is_done] for own in series.outcomes)
+        length = min(count, series.length)
+        ours, is_done = series.first(length), series.is_done(length)
+        picked, wrong, covered, converged, assumed, *_ = (own[is_done] for own in ours)
         figures = (
             *_mean_and_error(wrong),
             *clopper_pearson(int(wrong.sum()), len(wrong)),
@@ -79,12 +80,13 @@ def summarise(store: Store, axes: dict[str, list[Any]], criteria: Sequence[str],
         values["picked"][place][own] = np.bincount(picked[picked >= 0], minlength=len(own)) / len(picked)
         for column in range(len(criteria)):
             other = found.get((place[0], column))
-            if other and (both := is_done & other.is_done(length)).any():
-                mean, error = _mean_and_error((series.first(length).wrong - other.first(length).wrong)[both])
-                values["difference"][place][column], values["difference_error"][place][column] = (
-                    mean,
-                    error * (other is not series),
-                )
+            if not other or not (both := is_done & other.is_done(length)).any():
+                continue
+            theirs = other.first(length)
+            if (ours.best == theirs.best)[both].all():  # or else the two risks are those of different mistakes
+                mean, error = _mean_and_error((ours.wrong - theirs.wrong)[both])
+                values["difference"][place][column] = mean
+                values["difference_error"][place][column] = error * (other is not series)
     shape = tuple(map(len, axes.values()))
     variables = {
         name: (
@@ -109,17 +111,31 @@ def load_study(store: Any) -> xr.Dataset:
 
     Cells that have not been run are NaN, and ``num_replicates`` says how far each of the others has got.
     """
-    opened = Store(store)
-    if not opened.series:
-        raise FileNotFoundError(f"There is no stored study at {opened.path}. Check the path.")
+    if not (opened := file.read(locate(store))):
+        raise FileNotFoundError(f"There is no stored study at {locate(store)}. Check the path.")
     cells = [series.about["labels"] for series in opened.series.values()]
     axes = {name: list(dict.fromkeys(cell[name] for cell in cells)) for name in cells[0]}
-    count = max(len(series.outcomes.picked) for series in opened.series.values())
+    count = max(series.length for series in opened.series.values())
     return summarise(opened, axes, list(dict.fromkeys(name for _, name in opened.series)), count)
+
+
+def _with_unlike_marked(study: xr.Dataset) -> xr.Dataset:
+    """Say in a criterion's name if, in any cell, its best candidates are not those of the first."""
+    if "difference" not in study or "criterion" not in study.dims:
+        return study
+    names, versus = study["criterion"].to_numpy().tolist(), study["versus"].to_numpy()
+    if not versus.ndim or (first := names[0]) not in versus:
+        return study
+    is_run = study["risk"].notnull() & study["risk"].sel(criterion=first, drop=True).notnull()
+    is_unlike = is_run & study["difference"].sel(versus=first).isnull()
+    marks = [f" (other best set than {first})" * bool(is_unlike.sel(criterion=name).any()) for name in names]
+    return study.assign_coords(criterion=[name + mark for name, mark in zip(names, marks)])
 
 
 def plot_study(study: xr.Dataset, x: str | None = None, ax: "Axes | None" = None, log: bool = False) -> "Axes":
     """Plot the risk against one axis of the grid, with 95% bands.
+
+    A criterion is marked if its best candidates are not those of the first: its risk is that of another mistake.
 
     Parameters
     ----------
@@ -139,7 +155,7 @@ def plot_study(study: xr.Dataset, x: str | None = None, ax: "Axes | None" = None
     names = [str(name) for name in study["risk"].dims]
     if not names or (x is not None and x not in names):
         raise ValueError(f"x must be one of the study's axes, {names}, not {x!r}.")
-    x = x or names[0]
+    x, study = x or names[0], _with_unlike_marked(study)
     study = study.sortby(x) if study[x].dtype.kind in "if" else study
     others = [name for name in names if name != x and name != "criterion" and study.sizes[name] > 1]
     criteria = study["criterion"].to_numpy().ravel().tolist() if x != "criterion" else [""]
