@@ -14,8 +14,9 @@ from scipy import special, stats
 
 import likeliest as lk
 from likeliest.distributions import AcceptReject
-from likeliest.distributions._rejection import DRAWING_FAULTS, Envelope, accept_and_reject
-from likeliest.distributions._staging import QUICK_TO_COMPILE, refuse
+from likeliest.distributions._faults import refuse
+from likeliest.distributions._rejection import Envelope, accept_and_reject
+from likeliest.distributions._staging import QUICK_TO_COMPILE
 
 KEY, DRAWS = jax.random.key(0), 4000
 quick_jit = functools.partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
@@ -87,9 +88,9 @@ def test_an_infinite_integral_is_refused():
 
 def test_the_loop_itself_catches_what_the_search_missed():
     def draw(law, log_bound, rate, is_given):
-        envelope = Envelope(np.array([log_bound]), np.array([rate]), np.zeros(5))
-        draws, fault = accept_and_reject(law._read(), envelope, is_given, KEY, count=DRAWS)
-        return refuse(ValueError, DRAWING_FAULTS, fault, draws).ravel()
+        envelope = Envelope(log_bound if is_given else np.nan, np.array([log_bound]), np.array([rate]), [])
+        draws, faults = accept_and_reject(law._read(), envelope, KEY, count=DRAWS)
+        return refuse(faults, draws).ravel()
 
     assert stats.kstest(draw(bell(), 0.0, 0.5, False), "norm").pvalue > 0.01
     with pytest.raises(ValueError, match="the bound is false"):
@@ -108,6 +109,7 @@ def test_a_discrete_target():
     assert stats.chisquare(np.bincount(np.minimum(draws, 8)), DRAWS * chances).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_a_plane_is_integrated_by_quadrature():
     law = AcceptReject(lambda x: 0.8 * x[0] * x[1] - x @ x / 2, dist.Normal(np.zeros(2), 3.0))
     reference, x = stats.multivariate_normal(cov=np.linalg.inv([[1, -0.8], [-0.8, 1]])), np.array([[0, 0], [1, -2.0]])
@@ -115,6 +117,7 @@ def test_a_plane_is_integrated_by_quadrature():
     assert law.log_constant.method == "quadrature"
 
 
+@pytest.mark.slow
 def test_the_monte_carlo_error_of_a_vector_constant_is_honest():
     def law(scale):
         """A batch of 16, each with its own draws."""

@@ -7,7 +7,7 @@ from scipy import stats
 
 import likeliest as lk
 from likeliest._laws.coordinates import as_gaussian
-from likeliest.distributions import BoxMuller, _box_muller
+from likeliest.distributions import BoxMuller
 
 
 def test_exercise_5_the_two_outputs_are_independent_standard_normals():
@@ -17,10 +17,11 @@ def test_exercise_5_the_two_outputs_are_independent_standard_normals():
     assert stats.chisquare(cells.ravel()).pvalue > 0.01
 
 
-def test_the_transform_is_the_exercises():
+def test_the_transform_is_the_exercises(monkeypatch):
     first, second = np.random.default_rng(0).random((2, 500))
     radius, angle = np.sqrt(-2 * np.log(first)), 2 * np.pi * second
-    pairs = jax.jit(_box_muller.normal_pairs)(first, second)
+    monkeypatch.setattr(jax.random, "uniform", lambda key, shape: np.stack([first, second]) - 2.0**-53)
+    pairs = BoxMuller().sample(jax.random.key(0), (500, 2))
     np.testing.assert_allclose(pairs.T, [radius * np.cos(angle), radius * np.sin(angle)], atol=1e-14)
 
 
@@ -28,7 +29,7 @@ def test_the_transform_is_the_exercises():
 def test_the_extreme_uniforms_give_finite_draws_and_each_pair_gives_two(monkeypatch, extreme):
     shapes = []
     monkeypatch.setattr(jax.random, "uniform", lambda key, shape: shapes.append(shape) or np.full(shape, extreme))
-    draws = jax.jit(lambda key: _box_muller._draw.__wrapped__(0.0, 1.0, key, shape=(7,)))(jax.random.key(0))
+    draws = BoxMuller().sample(jax.random.key(0), (7,))
     assert shapes == [(2, 4)] and np.abs(draws).max() < 8.6
 
 

@@ -183,6 +183,33 @@ def test_traced_batches_are_drawn_from_differentiated_and_checked():
         jax.block_until_ready(draws_and_slopes(-scale))
 
 
+def test_a_quantile_has_its_second_derivatives_and_an_atom_stays_still():
+    def ours(p):
+        law = InverseTransform(lambda x: 1 - 0.7 * jnp.exp(-((x / p[0]) ** p[1])), constraints.nonnegative)
+        return law.icdf(jnp.array([0.1, p[2]])).sum()
+
+    def reference(p):
+        return p[0] * (-jnp.log((1 - p[2]) / 0.7)) ** (1 / p[1])
+
+    p = jnp.array([2.0, 1.5, 0.8])
+    found, truth = quick_jit(lambda p: [jax.jacfwd(jax.jacfwd(f))(p) for f in (ours, reference)])(p)
+    np.testing.assert_allclose(found, truth, rtol=1e-9)
+
+
+def test_an_atom_is_seen_beside_a_pole_of_the_density():
+    def rain(dry):
+        return InverseTransform(lambda x: dry - (1 - dry) * jnp.expm1(-(x**0.5)), constraints.nonnegative)
+
+    np.testing.assert_allclose(np.exp(rain(0.3).log_prob(np.array([0.0, 1]))), [0.3, 0.35 / np.e])
+    assert rain(0.0).log_prob(np.array([0.0, 1]))[0] == np.inf
+
+
+def test_a_table_indexed_by_the_value():
+    law = InverseTransform(lambda k: jnp.array([0.2, 0.7, 1.0])[k], constraints.integer_interval(0, 2))
+    np.testing.assert_allclose(np.exp(law.log_prob(np.arange(4.0))), [0.2, 0.5, 0.3, 0])
+    np.testing.assert_array_equal(law.icdf(np.array([0.1, 0.2, 0.5, 0.9])), [0, 0, 1, 2])
+
+
 def test_a_changed_global_is_seen_even_through_jit():
     settings = {"shift": 0.0}
     law, median = InverseTransform(lambda x: jax.nn.sigmoid(x - settings["shift"])), jax.jit(lambda law: law.cdf(0.0))
@@ -206,6 +233,18 @@ def test_in_a_plate_under_nuts():
         return chain.get_samples()["rate"]
 
     assert stats.kstest(run()[::5], stats.gamma(31, scale=1 / (1 + x.sum())).cdf).pvalue > 0.01
+
+
+def test_the_library_draws_from_it_in_bulk(monkeypatch):
+    calls, original = [], InverseTransform.bulk_sampler
+
+    def watched(law):
+        sampler = original(law)
+        return jax.tree_util.Partial(lambda inner, key, shape: calls.append(shape) or inner(key, shape), sampler)
+
+    monkeypatch.setattr(InverseTransform, "bulk_sampler", watched)
+    draws = lk.Hypothesis(blend(normal=1.0)).sample(500)
+    assert calls and () not in calls and stats.kstest(draws, "norm").pvalue > 0.01
 
 
 def test_as_a_hypothesis_and_a_candidate():

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.extend.core import take_current_trace
+from jax.tree_util import Partial
 
 from likeliest._jax.precision import require_float64
+from likeliest._jax.private import eagerly, is_traced
 from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import trace
 from likeliest._laws import safe
 from likeliest._laws.protocol import CannotSimulate, Shape
-from likeliest.distributions import _constant, _rejection
-from likeliest.distributions._constant import Integral, integrate
+from likeliest.distributions._constant import MOST_ERROR, Integral, integrate
+from likeliest.distributions._faults import refuse
 from likeliest.distributions._pair import Pair
 from likeliest.distributions._rejection import Envelope, accept_and_reject, enclose
-from likeliest.distributions._staging import FunctionLaw, as_floats, is_known, over_batches, read_function, refuse
+from likeliest.distributions._staging import FunctionLaw, as_floats, over_batches, read_function, staged
 
 _MOST_LAWS = 20_000
 
@@ -80,7 +81,6 @@ class AcceptReject(FunctionLaw):
     """
 
     pytree_data_fields = ("proposal", "_given_bound")
-    pytree_aux_fields = ("_kind",)
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class AcceptReject(FunctionLaw):
             raise TypeError(f"proposal must be a NumPyro distribution, such as Normal(0, 1), not {proposal!r}.")
         if not safe.is_proper(proposal):
             raise ValueError("proposal must be a proper distribution that can be drawn from, without a mask.")
-        self._kind, result = read_function("log_density", log_density, proposal.shape(), safe.is_discrete(proposal))
+        function, result = read_function("log_density", log_density, proposal.shape(), safe.is_discrete(proposal))
         if result and not (proposal.event_shape and result in (proposal.shape(), (1,) * (not proposal.batch_shape))):
             proposal = proposal.expand(np.broadcast_shapes(result, proposal.batch_shape))
         else:
@@ -104,13 +104,9 @@ class AcceptReject(FunctionLaw):
                 f"log_density describes a batch of {math.prod(proposal.batch_shape):,} laws, each with a constant to "
                 f"integrate, and the limit is {_MOST_LAWS:,}. Shift and scale one law with TransformedDistribution."
             )
-        self._function, self.proposal = log_density, proposal
-        self._given_bound = None if log_bound is None else _read_bound(log_bound, proposal.batch_shape)
-        self._support = _support_of(proposal)
+        self._function, self.proposal, self._support = function, proposal, _support_of(proposal)
+        self._given_bound = np.nan if log_bound is None else _read_bound(log_bound, proposal.batch_shape)
         super().__init__(proposal.batch_shape, proposal.event_shape, validate_args=validate_args)
-
-    def _example(self) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(self.shape(), self._kind)
 
     def _read(self) -> Pair:
         require_float64()
@@ -119,7 +115,7 @@ class AcceptReject(FunctionLaw):
         def densities(x: Array) -> tuple[Array, Array]:
             x = x.reshape(self.shape())
             proposal = safe.log_density(self.proposal, x).reshape(-1)
-            target = jnp.asarray(self._function(x.astype(self._kind)), float).reshape(layout[0], -1).sum(1)
+            target = jnp.asarray(self._function(x), float).reshape(layout[0], -1).sum(1)
             return jnp.where(proposal == -jnp.inf, -jnp.inf, target), proposal
 
         def draw(key: Array) -> Array:
@@ -128,29 +124,26 @@ class AcceptReject(FunctionLaw):
             except NotImplementedError as error:
                 raise ValueError("proposal cannot be drawn from. Give one that has a sample method.") from error
 
-        low, high = (
-            (np if is_known(end) else jnp).broadcast_to(as_floats(end), self.shape()).reshape(layout)
-            for end in safe.bounds(self.support)
-        )
+        low, high = (as_floats(end, self.shape()).reshape(layout) for end in safe.bounds(self.support))
         snapshot = trace(densities, jax.ShapeDtypeStruct(layout, float))
         return Pair(snapshot, trace(draw, example_key()), low, high, self.support.is_discrete)
 
     def _integral(self, pair: Pair) -> Integral:
         integral = integrate(pair)
-        if is_known(integral):
-            if integral.is_random.any():  # the standard error means nothing if the weights are unbounded
-                refuse(ValueError, _rejection.FAULTS, enclose(pair, integral, _no_bound(pair)).fault)
-            refuse(ValueError, _constant.FAULTS, integral.fault)
-        return integral
+        if is_traced(integral):
+            return integral
+        if integral.is_random.any():  # the standard error means nothing if the weights are unbounded
+            refuse(enclose(pair, integral, np.nan).faults)
+        return refuse(integral.faults, integral)
 
     def _envelope(self, pair: Pair) -> Envelope:
         pair, given = _without_gradient((pair, self._given_bound))
-        envelope = enclose(pair, integrate(pair), _no_bound(pair) if given is None else given)
-        return refuse(CannotSimulate, _rejection.FAULTS, envelope.fault, envelope) if is_known(envelope) else envelope
+        envelope = enclose(pair, integrate(pair), given)
+        return envelope if is_traced(envelope) else refuse(envelope.faults, envelope, CannotSimulate)
 
     def _per_law(self, values: Any) -> Any:
         values = values.reshape(self.batch_shape)
-        return float(values) if is_known(values) and not self.batch_shape else values
+        return values if is_traced(values) or self.batch_shape else float(values)
 
     @property
     def has_rsample(self) -> bool:
@@ -170,7 +163,7 @@ class AcceptReject(FunctionLaw):
     def log_constant(self) -> LogConstant:
         """What ``log_prob`` subtracts from ``log_density``, with its error and method."""
         integral = self._integral(self._read())
-        is_random = integral.is_random.any() if is_known(integral) else math.prod(self.event_shape) > 1
+        is_random = math.prod(self.event_shape) > 1 if is_traced(integral) else integral.is_random.any()
         method = "importance sampling" if is_random else "summation" if self.is_discrete else "quadrature"
         return LogConstant(self._per_law(integral.log_value), self._per_law(integral.error), method)
 
@@ -180,61 +173,53 @@ class AcceptReject(FunctionLaw):
         if value.shape[value.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(f"One observation has shape {self.event_shape}, but the value has shape {value.shape}.")
         value = jnp.broadcast_to(value, jnp.broadcast_shapes(value.shape, self.shape()))
-        return _log_prob(pair, self._integral(pair), value, self.batch_shape, self.event_shape)
+        return _log_prob(pair, self._integral(pair), value, batch_shape=self.batch_shape, event_shape=self.event_shape)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         pair = _without_gradient(self._read())
-        return _Sampler(pair, self._envelope(pair), self.shape(), self._given_bound is not None)
-
-
-def _no_bound(pair: Pair) -> np.ndarray:
-    return np.full(len(pair.low), np.nan)
+        return Partial(_Sampler(self.shape()), pair, self._envelope(pair))
 
 
 def _without_gradient(values: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf if is_known(leaf) else lax.stop_gradient(leaf), values)
+    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, values)
 
 
 def _support_of(proposal: dist.Distribution) -> dist.constraints.Constraint:
     """The proposal's support, with bounds that are plain numbers where its parameters are."""
-    with take_current_trace() if is_known(proposal) else contextlib.nullcontext():
+    with contextlib.nullcontext() if is_traced(proposal) else eagerly():
         support = safe.true_support(proposal)
     spare = proposal.event_dim - support.event_dim
     return dist.constraints.independent(support, spare) if spare else support
 
 
 def _read_bound(log_bound: Any, batch_shape: Shape) -> Any:
-    is_plain = is_known(log_bound)
+    is_plain = not is_traced(log_bound)
     if is_plain and np.asarray(log_bound).dtype.kind not in "fiu":
         raise TypeError(f"log_bound must be a number or None, not {log_bound!r}.")
     if is_plain and not np.isfinite(log_bound).all():
         raise ValueError(f"log_bound must be finite, not {log_bound!r}. Leave it out to have one found.")
     if np.shape(log_bound) not in ((), batch_shape):
         raise ValueError(f"log_bound must be one number for each law, but it has shape {np.shape(log_bound)}.")
-    return (np if is_plain else jnp).broadcast_to(as_floats(log_bound), batch_shape).ravel()
+    return as_floats(log_bound, batch_shape).ravel()
 
 
-@jax.jit(static_argnums=(3, 4))
-def _log_prob(pair: Pair, integral: Integral, x: Array, batch_shape: Shape, event_shape: Shape) -> Array:
+@staged
+def _log_prob(pair: Pair, integral: Integral, x: Array, *, batch_shape: Shape, event_shape: Shape) -> Array:
     def one(x: Array) -> Array:
         return (pair.densities(x.reshape(pair.low.shape))[0] - log_constant).reshape(batch_shape)
 
-    log_constant = jnp.where(integral.error < _constant.MOST_ERROR, integral.log_value, jnp.nan)
+    log_constant = jnp.where(integral.error < MOST_ERROR, integral.log_value, jnp.nan)
     return over_batches(one, batch_shape + event_shape, x)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Sampler:
-    pair: Pair
-    envelope: Envelope
-    shape: Shape = field(metadata={"static": True})
-    is_given: bool
+    """Equal for equal shapes, so that laws share compiled code."""
 
-    def __call__(self, key: Array, sample_shape: Shape) -> Array:
-        count = math.prod(sample_shape)
-        if not count:
+    shape: Shape
+
+    def __call__(self, pair: Pair, envelope: Envelope, key: Array, sample_shape: Shape) -> Array:
+        if not math.prod(sample_shape):
             return jnp.zeros(sample_shape + self.shape)
-        draws, fault = accept_and_reject(self.pair, self.envelope, self.is_given, key, count=count)
-        draws = refuse(CannotSimulate, _rejection.FAULTS, self.envelope.fault, draws)
-        return refuse(CannotSimulate, _rejection.DRAWING_FAULTS, fault, draws).reshape(sample_shape + self.shape)
+        draws, faults = accept_and_reject(pair, envelope, key, count=math.prod(sample_shape))
+        return refuse(faults, draws, CannotSimulate).reshape(sample_shape + self.shape)

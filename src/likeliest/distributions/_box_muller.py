@@ -1,19 +1,15 @@
 """Normal draws by the transform of Box and Muller."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
-from jax.tree_util import Partial
 
 from likeliest._jax.precision import require_float64
 from likeliest._jax.variates import open_uniform
-from likeliest._jax.vector_math import sin_pi
 from likeliest._laws.protocol import Shape
-from likeliest.distributions._staging import fast_key, staged
+from likeliest.distributions._staging import read_sample_shape
 
 
 class BoxMuller(dist.Normal):
@@ -36,29 +32,10 @@ class BoxMuller(dist.Normal):
     10.0 2.0
     """
 
-    def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
-        """``sample`` as a pytree."""
-        require_float64()
-        return Partial(_sample, self.loc, self.scale)
-
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        return self.bulk_sampler()(key, tuple(sample_shape))
-
-
-def _sample(loc: Any, scale: Any, key: Array, sample_shape: Shape) -> Array:
-    return _draw(loc, scale, key, shape=sample_shape + jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale)))
-
-
-@staged
-def _draw(loc: Any, scale: Any, key: Array, *, shape: Shape) -> Array:
-    count = math.prod(shape)
-    pairs = normal_pairs(*open_uniform(fast_key(key), (2, -(-count // 2))))
-    return loc + scale * pairs.ravel()[:count].reshape(shape)
-
-
-def normal_pairs(first: Array, second: Array) -> Array:
-    """Two normals, on a new last axis, from each two uniforms."""
-    turn = 1 - 2 * second  # the angle is pi (1 - turn), which is folded into the range of the fast sine
-    cosine, sine = sin_pi(jnp.abs(turn) - 0.5), jnp.sign(turn) * sin_pi(jnp.minimum(jnp.abs(turn), 1 - jnp.abs(turn)))
-    radius = jnp.sqrt(-2 * jnp.log(first))
-    return jnp.stack([radius * cosine, radius * sine], -1)
+        require_float64()
+        shape = self.shape(read_sample_shape(self, sample_shape))
+        first, second = open_uniform(key, (2, -(-math.prod(shape) // 2)))
+        radius, angle = jnp.sqrt(-2 * jnp.log(first)), 2 * jnp.pi * second
+        pairs = jnp.stack([radius * jnp.cos(angle), radius * jnp.sin(angle)], -1)
+        return self.loc + self.scale * pairs.ravel()[: math.prod(shape)].reshape(shape)

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from likeliest.distributions._faults import Fault, fault_where
 from likeliest.distributions._pair import Chart, Pair, take
-from likeliest.distributions._staging import first_fault, set_up, with_gradient_of
+from likeliest.distributions._staging import set_up, with_gradient_of
 
 _OUTWARD = np.array([0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 200, 1000])
 _PIECES = 4
@@ -22,12 +23,14 @@ MOST_ERROR = 0.1
 _SUMMITS = 8
 _NOTHING = -1e300  # the log of no mass, where -inf would make a NaN
 
-FAULTS = (
-    "log_density is NaN at {0:.6g}, which the proposal can draw. Use jnp.where to make it -inf outside the law's "
-    "support, or give a proposal with that support.",
-    "log_density is -inf wherever it was tried, so nothing would be accepted. Give a proposal that covers the target.",
-    "The integral of exp(log_density) cannot be found: its relative error is {0:.2g}. It may be infinite; if it is "
-    "not, give a proposal that is closer to the target and has heavier tails.",
+UNDEFINED = (
+    "log_density is NaN at {:.6g}, which the proposal can draw. Use jnp.where to make it -inf outside the law's "
+    "support, or give a proposal with that support."
+)
+_EMPTY = "log_density is -inf wherever it was tried, so nothing would be accepted. Give a proposal that covers it."
+_INACCURATE = (
+    "The integral of exp(log_density) cannot be found: its relative error is {:.2g}. It may be infinite; if it is "
+    "not, give a proposal that is closer to the target and has heavier tails."
 )
 
 
@@ -40,7 +43,7 @@ class Integral(NamedTuple):
     summits: Array
     """Points at which the target is high against the proposal."""
     log_peak: Array
-    fault: Array
+    faults: list[Fault]
 
 
 class _Sum(NamedTuple):
@@ -214,15 +217,10 @@ def integrate(pair: Pair, *, thorough: bool) -> Integral:
 
     x = jnp.concatenate([found.x, draws[: -len(found.x) % _SUMMITS]])
     ratios = fixed.least_log_ratio(x).reshape(_SUMMITS, -1, len(pair.low))
-    return Integral(
-        log_value,
-        error,
-        is_random,
-        take(x, ratios.argmax(1) + np.arange(_SUMMITS)[:, None] * ratios.shape[1]),
-        fixed.log_target(x).max(0),
-        first_fault(
-            (jnp.isnan(fixed.log_densities(draws)[0]), draws[..., 0]),
-            (log_value <= _NOTHING,),
-            (~(error < MOST_ERROR), error),
-        ),
-    )
+    summits = take(x, ratios.argmax(1) + np.arange(_SUMMITS)[:, None] * ratios.shape[1])
+    faults = [
+        fault_where(jnp.isnan(fixed.log_densities(draws)[0]), UNDEFINED, draws[..., 0]),
+        fault_where(log_value <= _NOTHING, _EMPTY),
+        fault_where(~(error < MOST_ERROR), _INACCURATE, error),
+    ]
+    return Integral(log_value, error, is_random, summits, fixed.log_target(x).max(0), faults)

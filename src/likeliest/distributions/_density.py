@@ -6,20 +6,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from likeliest.distributions._difference import difference
 from likeliest.distributions._quantiles import SLACK, Cdf, rank, unrank
 from likeliest.distributions._slope import value_and_log_slope
-from likeliest.distributions._staging import with_gradient_of
+from likeliest.distributions._staging import staged, with_gradient_of
 
 LEAST_ATOM = 1e-11  # where there is also a density, a smaller jump is taken for the CDF's rounding
 _MOST_GATED = 32
 _LEAST_DIFFERENCE = 1e-3  # below this, subtracting two values of a CDF loses digits
 
 
-@jax.jit(static_argnums=3)
-def log_prob(cdf: Cdf, x: Array, undefined: float, python: Any) -> Array:
+@staged
+def log_prob(cdf: Cdf, x: Array, undefined: float, *, python: Any) -> Array:
     """The log mass or log density, and ``undefined`` where the CDF is NaN or falls. A Python CDF gives its own."""
     if python:
         value = python.log_prob(x)
@@ -51,6 +50,7 @@ def _log_density_and_atom(cdf: Cdf, x: Array) -> tuple[Array, Array]:
     steepest, jump = jnp.maximum(before, after), values[2] - values[0]
     rise = jnp.exp(jnp.maximum(steepest, middle) + jnp.log(points[2] - points[0]))
     is_atom = jump > 4 * rise + jnp.where(steepest > -jnp.inf, LEAST_ATOM, 0.0)
+    is_atom |= (middle == jnp.inf) & (before == -jnp.inf) & (values[1] - values[0] > LEAST_ATOM)  # beside a pole
     # At a corner, such as an end of the support, JAX gives either side's slope or their mean. Take the higher.
     is_smooth = middle > steepest - 0.5
     point = jnp.where(is_smooth, centre, jnp.where(before > after, points[0], points[2]))
@@ -78,32 +78,17 @@ def _differentiable_where(is_used: Array, cdf: Cdf) -> Cdf:
     return dataclasses.replace(cdf, function=dataclasses.replace(cdf.function, arrays=arrays))
 
 
-@jax.custom_jvp
-def _moved(x: Array, cdf: Cdf, u: Array) -> Array:
-    return x
-
-
-def _moved_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """F(x) = u gives dx = (du - dF) / f. An atom stays where it is."""
-    x, cdf, u = primals
-    leaves, structure = jax.tree.flatten(cdf)
-    moving = {
-        i: t for i, t in enumerate(jax.tree.leaves(tangents[1])) if not isinstance(t, SymbolicZero) and t.dtype == float
-    }
-    at = jnp.where(jnp.isfinite(x), x, 0.0)
-
-    def level(moved: dict[int, Array]) -> Array:
-        return jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])(at)
-
-    change = jax.jvp(level, ({i: leaves[i] for i in moving},), (moving,))[1]
-    log_density, is_atom = cdf.each(_log_density_and_atom, at)
-    inverse = jnp.where(is_atom | (log_density == -jnp.inf) | (at != x), 0.0, jnp.exp(-log_density))
-    return _moved(x, cdf, u), ((0.0 if isinstance(tangents[2], SymbolicZero) else tangents[2]) - change) * inverse
-
-
-_moved.defjvp(_moved_jvp, symbolic_zeros=True)
-
-
+@jax.jit
 def with_derivative(cdf: Cdf, x: Array, u: Array) -> Array:
-    """The quantiles ``x``, made differentiable in their levels and in what the CDF closes over."""
-    return _moved(lax.stop_gradient(x), cdf, u)
+    """The quantiles ``x``, made differentiable in their levels and in what the CDF closes over.
+
+    Each step of Newton's method from the root, though it moves nothing, makes one more derivative right.
+    """
+    root = moved = lax.stop_gradient(jnp.where(jnp.isfinite(x), x, 0.0))
+    log_density, is_atom = lax.stop_gradient(cdf).each(_log_density_and_atom, root)
+    moves = ~is_atom & jnp.isfinite(log_density) & (root == x)
+    stride = jnp.where(moves, jnp.exp(-log_density), 0.0)
+    for _ in range(2):
+        miss = cdf(moved) - u
+        moved = jnp.where(moves, moved - (miss - lax.stop_gradient(miss)) * stride, root)
+    return with_gradient_of(x, moved)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import log_ndtr, xlog1py, xlogy
 
-from likeliest._jax.traced import apply_equation
+from likeliest._jax.jaxprs import apply_equation
 from likeliest.distributions._slope import Slope, carry, chain_rule, log_gamma_density, scaled
 
 _LINEAR = {"add", "sub", "neg", "reduce_sum", "broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}

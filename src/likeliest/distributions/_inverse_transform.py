@@ -12,24 +12,17 @@ from jax.tree_util import Partial
 from numpyro.distributions import constraints
 
 from likeliest._jax.precision import require_float64
+from likeliest._jax.private import is_traced
 from likeliest._jax.traced import trace
 from likeliest._jax.variates import open_uniform
 from likeliest._laws import safe
 from likeliest._laws.protocol import Shape
 from likeliest.distributions._density import log_prob, with_derivative
+from likeliest.distributions._faults import refuse
 from likeliest.distributions._python_cdf import read_python_cdf
 from likeliest.distributions._quantile_table import invert_many
-from likeliest.distributions._quantiles import FAULTS, Cdf, Reach, invert, overflow_as_limit, survey
-from likeliest.distributions._staging import (
-    CannotTrace,
-    FunctionLaw,
-    as_floats,
-    fast_key,
-    is_known,
-    read_function,
-    refuse,
-    staged,
-)
+from likeliest.distributions._quantiles import Cdf, Reach, invert, overflow_as_limit, survey
+from likeliest.distributions._staging import CannotTrace, FunctionLaw, as_floats, fast_key, read_function, staged
 
 _TABULATE_FROM = 2**14
 _OPEN_BELOW = (type(constraints.positive), constraints.greater_than, constraints.open_interval)
@@ -67,7 +60,7 @@ class InverseTransform(FunctionLaw):
     0.3
     """
 
-    pytree_aux_fields = ("_kind", "_python")
+    pytree_aux_fields = ("_python",)
 
     def __init__(
         self,
@@ -80,38 +73,28 @@ class InverseTransform(FunctionLaw):
             raise TypeError(f"support must be a NumPyro constraint, such as constraints.positive, not {support!r}.")
         if support.event_dim:
             raise ValueError(f"support must be of single numbers, not {support!r}. Use AcceptReject for vectors.")
+        self._support, self._python = support, None
         try:
-            self._kind, shape = read_function("cdf", cdf, (), support.is_discrete)
-            self._python = None
+            self._function, shape = read_function("cdf", cdf, (), support.is_discrete)
         except CannotTrace:
             self._python = read_python_cdf(cdf, support)
             if self._python is None:
                 raise
-            cdf, self._kind, shape = self._python, float, self._python.shape
-        self._function, self._support = cdf, support
+            self._function, shape = self._python, self._python.shape
         shape = np.broadcast_shapes(shape, *map(np.shape, safe.bounds(support)))
-        if shape and read_function("cdf", cdf, shape, support.is_discrete)[1] not in (shape, ()):
+        if shape and read_function("cdf", self._function, shape, support.is_discrete)[1] not in (shape, ()):
             raise ValueError(f"cdf must work elementwise, and give one probability for each point of shape {shape}.")
         super().__init__(shape, (), validate_args=validate_args)
-
-    def _example(self) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(self.batch_shape, self._kind)
 
     def _read(self) -> Cdf:
         """The CDF as it stands, checked if its numbers are known."""
         require_float64()
-
-        def function(x: Array) -> Array:
-            value = self._function(x if self._kind is float else x.clip(-(2.0**62), 2.0**62).astype(int))
-            return jnp.broadcast_to(jnp.asarray(value, float), x.shape)
-
-        low, high = map(as_floats, safe.bounds(self.support))
+        shape = self.batch_shape
+        low, high = (as_floats(end, np.shape(end)) for end in safe.bounds(self.support))
         holds_low = (low > -np.inf) & (type(self.support) not in _OPEN_BELOW)
-        snapshot = trace(function, jax.ShapeDtypeStruct(self.batch_shape, float))
-        cdf = Cdf(snapshot, low, high, holds_low, self.batch_shape, self.support.is_discrete)
-        if is_known(cdf):
-            refuse(ValueError, FAULTS, survey(cdf).fault)
-        return cdf
+        snapshot = trace(lambda x: as_floats(self._function(x), shape), jax.ShapeDtypeStruct(shape, float))
+        cdf = Cdf(snapshot, low, high, holds_low, shape, self.support.is_discrete)
+        return cdf if is_traced(cdf) else refuse(survey(cdf).faults, cdf)
 
     def _points(self, value: Any) -> Array:
         value = jnp.asarray(value, float)
@@ -124,22 +107,22 @@ class InverseTransform(FunctionLaw):
     def cdf(self, value: Any) -> Array:
         """The probability of ``value`` or less."""
         cdf = self._read()
-        return _probability(cdf, survey(cdf) if is_known(cdf) else None, self._points(value))
+        return _probability(cdf, None if is_traced(cdf) else survey(cdf), self._points(value))
 
     def icdf(self, q: Any) -> Array:
         """The generalized inverse: the least float at which the CDF reaches ``q``. At 0 it is the support's bound."""
-        if is_known(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
             raise ValueError(f"q must lie between 0 and 1, but it runs from {np.min(q)} to {np.max(q)}.")
         cdf, q = self._read(), self._points(q)
         reach = survey(cdf)
-        x = refuse(ValueError, FAULTS, reach.fault, _quantile(cdf, reach, q))
-        return x if is_known((cdf, q)) or cdf.is_discrete else with_derivative(cdf, x, q)
+        x = refuse(reach.faults, _quantile(cdf, reach, q))
+        return with_derivative(cdf, x, q) if is_traced((cdf, q)) and not cdf.is_discrete else x
 
     def log_prob(self, value: Any) -> Array:
         """The log of the mass at an atom or on a discrete support, and of the density elsewhere."""
         cdf = self._read()
         # A CDF that has passed its checks can be NaN only by overflow, beyond all of its mass.
-        return log_prob(cdf, self._points(value), -np.inf if is_known(cdf) else np.nan, self._python)
+        return log_prob(cdf, self._points(value), np.nan if is_traced(cdf) else -np.inf, python=self._python)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         cdf = self._read()
@@ -147,8 +130,8 @@ class InverseTransform(FunctionLaw):
 
 
 def _sample(cdf: Cdf, reach: Reach, key: Array, sample_shape: Shape) -> Array:
-    x = refuse(ValueError, FAULTS, reach.fault, _draw(cdf, reach, key, shape=sample_shape + cdf.shape))
-    return x if is_known(cdf) or cdf.is_discrete else with_derivative(cdf, x, jnp.zeros_like(x))
+    x = refuse(reach.faults, _draw(cdf, reach, key, shape=sample_shape + cdf.shape))
+    return with_derivative(cdf, x, 0.0) if is_traced(cdf) and not cdf.is_discrete else x
 
 
 @staged
@@ -157,14 +140,14 @@ def _draw(cdf: Cdf, reach: Reach, key: Array, *, shape: Shape) -> Array:
     return method(lax.stop_gradient(cdf), reach, open_uniform(fast_key(key), shape))
 
 
-@jax.jit
+@staged
 def _probability(cdf: Cdf, reach: Reach | None, x: Array) -> Array:
     low, high = (cdf.low, cdf.high) if reach is None else (reach.low, reach.high)
     value = cdf(x) if reach is None else jnp.where(jnp.isnan(x), x, overflow_as_limit(cdf, x))
     return jnp.where((x > high) | (x == jnp.inf), 1.0, jnp.where((x < low) | (x == -jnp.inf), 0.0, value.clip(0, 1)))
 
 
-@jax.jit
+@staged
 def _quantile(cdf: Cdf, reach: Reach, u: Array) -> Array:
     x = invert(lax.stop_gradient(cdf), reach, lax.stop_gradient(u))
     return jnp.where(u == 0, cdf.low, jnp.where((u > 0) & (u <= 1), x, jnp.nan))

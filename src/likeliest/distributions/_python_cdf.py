@@ -12,11 +12,11 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from numpyro.distributions.constraints import Constraint
 
+from likeliest._jax.private import is_traced
 from likeliest._laws import safe
 from likeliest._laws.protocol import Shape
 from likeliest.distributions._density import LEAST_ATOM
 from likeliest.distributions._quantiles import LEAST
-from likeliest.distributions._staging import is_known
 
 _PROBES = np.array([-1e3, -1.5, 0.0, 0.25, 0.75, 1.5, 3.0, 10.0, 1e3])
 
@@ -125,7 +125,7 @@ def read_python_cdf(function: Callable[[Any], Any], support: Constraint) -> Pyth
     """None if the function uses JAX as well, which a callback must not, or if it or its support is traced."""
     _refuse_endless(getattr(function, "__self__", None))
     bounds = safe.bounds(support)
-    if not is_known(bounds) or any(map(np.shape, bounds)):
+    if is_traced(bounds) or any(map(np.shape, bounds)):
         return None
     one_by_one = PythonCdf(function, (), False, support.is_discrete, *map(float, bounds))
     values: list[np.ndarray] = []

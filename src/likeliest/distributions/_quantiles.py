@@ -13,7 +13,8 @@ from jax import Array, lax
 from scipy.special import expit
 
 from likeliest._jax.traced import Traced
-from likeliest.distributions._staging import first_fault, over_batches, set_up
+from likeliest.distributions._faults import Fault, fault_where
+from likeliest.distributions._staging import over_batches, set_up
 
 # XLA reads subnormal numbers as 0, so the floats that are searched stop short of them, with room to divide by a scale.
 LEAST = 2.0**-1010
@@ -23,14 +24,13 @@ _LANDMARKS = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
 SLACK = 1e-9  # how far rounding may take a CDF outside [0, 1], or downward
 _MOST_THOROUGH_BATCH = 64
 
-FAULTS = (
-    "The cdf is NaN at {0:.6g}. Give the law's support, or use jnp.where to make the cdf 0 below it and 1 above it.",
-    "The cdf is {1:.10g} at {0:.6g}, outside [0, 1]. Give the law's support, or correct the formula.",
-    "The cdf decreases, from {1:.10g} at {0:.6g} to {3:.10g} at {2:.6g}. A CDF must be non-decreasing: "
-    "check that it is not a density or a survival function, and give the law's support.",
-    "The cdf does not reach 0: it is {1:.10g} at {0:.6g}. Correct it, or give a support that holds all of its mass.",
-    "The cdf does not reach 1: it is {1:.10g} at {0:.6g}. Normalise it, or give a support that holds all of its mass.",
+_UNDEFINED = "The cdf is NaN at {:.6g}. Give the law's support, or use jnp.where to make it 0 below and 1 above that."
+_OUTSIDE = "The cdf is {:.10g} at {:.6g}, outside [0, 1]. Give the law's support, or correct the formula."
+_FALLS = (
+    "The cdf decreases, from {:.10g} at {:.6g} to {:.10g} at {:.6g}. A CDF must be non-decreasing: "
+    "check that it is not a density or a survival function, and give the law's support."
 )
+_FALLS_SHORT = "The cdf does not reach {}: it is {:.10g} at {:.6g}. Normalise it, or give a support with all its mass."
 
 
 @jax.tree_util.register_dataclass
@@ -114,7 +114,7 @@ class Reach(NamedTuple):
     low: Array
     high: Array
     top: Array
-    fault: Array
+    faults: list[Fault]
 
 
 def invert(cdf: Cdf, reach: Reach, u: Array) -> Array:
@@ -131,7 +131,7 @@ def survey(cdf: Cdf, *, thorough: bool) -> Reach:
     low = jnp.take_along_axis(marks[centre::-1], values[centre::-1].argmin(0)[None], 0)[0]
     high = jnp.take_along_axis(marks[centre:], values[centre:].argmax(0)[None], 0)[0]
     bottom, top = values[: centre + 1].min(0), values[centre:].max(0)
-    reach = Reach(low, high, top, jnp.zeros(5))
+    reach = Reach(low, high, top, [])
     is_floating = (bottom > SLACK) & ~((low == cdf.low) & cdf.holds_low)
     is_short = top < 1 - SLACK
 
@@ -145,12 +145,13 @@ def survey(cdf: Cdf, *, thorough: bool) -> Reach:
     x = (knots[:-1, None] + 2 * (steps * (knots[1:, None] / 2 - knots[:-1, None] / 2))).reshape(-1, *cdf.shape)
     x = jnp.concatenate([jnp.where(is_floating | is_short, marks, x[0]), x]).clip(cdf.low, cdf.high)
     value = cdf(x)
-    return reach._replace(
-        fault=first_fault(
-            (jnp.isnan(value) & (x != cdf.low) | jnp.isnan(value).all(0), x),
-            ((value < -SLACK) | (value > 1 + SLACK), x, value),
-            ((value[1:] < value[:-1] - SLACK) & (x[1:] > x[:-1]), x[:-1], value[:-1], x[1:], value[1:]),
-            (is_floating, marks[0], values[0]),
-            (is_short, marks[-1], values[-1]),
-        )
-    )
+    is_undefined = jnp.isnan(value) & (x != cdf.low) | jnp.isnan(value).all(0)
+    falls = (value[1:] < value[:-1] - SLACK) & (x[1:] > x[:-1])
+    faults = [
+        fault_where(is_undefined, _UNDEFINED, x),
+        fault_where((value < -SLACK) | (value > 1 + SLACK), _OUTSIDE, value, x),
+        fault_where(falls, _FALLS, value[:-1], x[:-1], value[1:], x[1:]),
+        fault_where(is_floating, _FALLS_SHORT, 0, values[0], marks[0]),
+        fault_where(is_short, _FALLS_SHORT, 1, values[-1], marks[-1]),
+    ]
+    return reach._replace(faults=faults)

@@ -1,7 +1,7 @@
 """The bound on target over proposal, and the loop that accepts and rejects."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,10 @@ from jax import Array, lax
 
 from likeliest._jax.seeds import as_key
 from likeliest._jax.variates import open_uniform
-from likeliest.distributions import _constant
-from likeliest.distributions._constant import Integral
+from likeliest.distributions._constant import UNDEFINED, Integral
+from likeliest.distributions._faults import Fault, any_found, fault_where
 from likeliest.distributions._pair import Pair, surely_above, take
-from likeliest.distributions._staging import fast_key, first_fault, set_up, staged
+from likeliest.distributions._staging import fast_key, set_up, staged
 
 _LEAST_RATE = 1e-5
 _MOST_PROPOSALS = 2e9
@@ -22,35 +22,34 @@ _STRIDES = 2.0 ** np.arange(-5, 3)
 _INFLATIONS = 2.0 ** np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256])
 _BLOCK = 2**14
 
-FAULTS = (
-    *_constant.FAULTS[:2],
-    "log_bound is {2:.10g}, but log_density - proposal.log_prob is {1:.10g} at {0:.6g}, so the bound is false and "
-    "the draws would be wrong. Raise log_bound, or leave it out to have one found.",
-    "The ratio of the target to the proposal has no usable bound and seems unbounded: its log is {1:.3g} at {0:.6g}, "
+_FALSE = (
+    "log_bound is {:.10g}, but log_density - proposal.log_prob is {:.10g} at {:.6g}, so the bound is false and "
+    "the draws would be wrong. Raise log_bound, or leave it out to have one found."
+)
+_UNBOUNDED = (
+    "The ratio of the target to the proposal has no usable bound and seems unbounded: its log is {:.3g} at {:.6g}, "
     "far out in the target's tail. The proposal's tails are too light; give one with heavier tails, such as a Cauchy, "
-    "that is centred on the target.",
-    "Almost nothing would be accepted: the acceptance rate is {2:.2g}, and the least allowed is "
-    f"{_LEAST_RATE:g}. The log ratio reaches {{1:.6g}} at {{0:.6g}}, and the log bound is {{3:.6g}}. "
-    "Give a tighter log_bound, or a proposal that is closer to the target. Where the target has a pole, the "
-    "ratio is unbounded unless the proposal has one too.",
-    _constant.FAULTS[2],
+    "that is centred on the target."
 )
-DRAWING_FAULTS = (
-    FAULTS[0],
-    FAULTS[2],
-    "Almost nothing is accepted: {0:.0f} draws came from {1:.0f} proposals, at an expected acceptance rate of {2:.2g}. "
-    "Give a proposal that is closer to the target.",
-    "{0:.0f} draws at an acceptance rate of {1:.2g} would need more than "
-    f"{_MOST_PROPOSALS:g} proposals. Give a proposal that is closer to the target, or ask for fewer at a time.",
+_HOPELESS = (
+    "Almost nothing would be accepted: the acceptance rate is {:.2g}, and the least allowed is {:g}. The log ratio "
+    "reaches {:.6g} at {:.6g}, and the log bound is {:.6g}. Give a tighter log_bound, or a proposal that is closer to "
+    "the target. Where the target has a pole, the ratio is unbounded unless the proposal has one too."
 )
+_TOO_MANY = (
+    "{} draws at an acceptance rate of {:.2g} would need more than {:g} proposals. Give a proposal that is closer to "
+    "the target, or ask for fewer at a time."
+)
+_GAVE_UP = "Almost nothing is accepted: {} draws came from {} proposals. Give a proposal that is closer to the target."
 
 
 class Envelope(NamedTuple):
-    """For each law of the batch, the log bound and the acceptance rate under it."""
+    """For each law of the batch: the log bound that was given, or NaN; the one in use; and the acceptance rate."""
 
+    given: Array
     log_bound: Array
     rate: Array
-    fault: Array
+    faults: list[Fault]
 
 
 def _climb(pair: Pair, x: Array, draws: Array, steps: int) -> tuple[Array, Array]:
@@ -94,17 +93,14 @@ def enclose(pair: Pair, integral: Integral, given: Array, *, thorough: bool) -> 
 
     log_bound = jnp.where(jnp.isnan(given), height + (1e-3 if dimension == 1 else 0.02), given)
     rate = jnp.exp(integral.log_value - log_bound).clip(max=1)
-    is_hopeless = ~(rate >= _LEAST_RATE)
     is_remote = pair.log_target(x[None])[0] < integral.log_peak - 30
-    fault = first_fault(
-        (integral.fault[0] == 1, integral.fault[1]),
-        (integral.fault[0] == 2,),
-        (~(height <= log_bound + _SLACK), x[:, 0], height, log_bound),
-        ((height - integral.log_value > -math.log(_LEAST_RATE)) & is_remote, x[:, 0], height),
-        (is_hopeless, x[:, 0], height, rate, log_bound),
-        (integral.fault[0] == 3, integral.fault[1]),
-    )
-    return Envelope(log_bound, rate, fault)
+    undefined, empty, inaccurate = integral.faults
+    faults = [
+        fault_where(~(height <= log_bound + _SLACK), _FALSE, log_bound, height, x[:, 0]),
+        fault_where((height - integral.log_value > -math.log(_LEAST_RATE)) & is_remote, _UNBOUNDED, height, x[:, 0]),
+        fault_where(~(rate >= _LEAST_RATE), _HOPELESS, rate, _LEAST_RATE, height, x[:, 0], log_bound),
+    ]
+    return Envelope(given, log_bound, rate, [undefined, empty, *faults, inaccurate])
 
 
 class _Progress(NamedTuple):
@@ -112,15 +108,20 @@ class _Progress(NamedTuple):
     filled: Array
     log_bound: Array
     rounds: Array
-    fault: Array
+    faults: list[Fault]
 
 
 @staged
-def accept_and_reject(pair: Pair, envelope: Envelope, is_given: Any, key: Array, *, count: int) -> tuple[Array, Array]:
-    """``count`` draws of each law, and the fault if there is one. Every proposal is held against the bound."""
+def accept_and_reject(pair: Pair, envelope: Envelope, key: Array, *, count: int) -> tuple[Array, list[Fault]]:
+    """``count`` draws of each law, and all that is wrong with them. Every proposal is held against the bound."""
     key, (laws, dimension) = fast_key(key), pair.low.shape
     size = min(2 * count + 2, max(_BLOCK // pair.low.size, 16))
     rate = envelope.rate.min()
+    too_many = fault_where(count * laws / rate > _MOST_PROPOSALS, _TOO_MANY, count * laws, rate, _MOST_PROPOSALS)
+
+    def check(x: Array, target: Array, height: Array) -> list[Fault]:
+        is_false = height > envelope.given + _SLACK
+        return [fault_where(jnp.isnan(target), UNDEFINED, x), fault_where(is_false, _FALSE, envelope.given, height, x)]
 
     def one_round(state: _Progress) -> _Progress:
         proposal_key, uniform_key = jax.random.split(jax.random.fold_in(key, state.rounds))
@@ -129,24 +130,23 @@ def accept_and_reject(pair: Pair, envelope: Envelope, is_given: Any, key: Array,
         is_accepted = open_uniform(uniform_key, target.shape) < jnp.exp(target - proposal - state.log_bound)
         slots = jnp.where(is_accepted, state.filled + is_accepted.cumsum(0) - 1, count)
         height = surely_above(target, proposal)
-        is_false = height > state.log_bound + _SLACK
-        fault = first_fault((jnp.isnan(target), x[..., 0]), (is_false & is_given, x[..., 0], height, state.log_bound))
         # A bound that the search found too low is raised, and that law's draws start again.
+        is_low = height.max(0) > state.log_bound + _SLACK
         return _Progress(
             state.draws.at[slots, np.arange(laws)].set(x, mode="drop"),
-            jnp.where(is_false.any(0), 0, state.filled + is_accepted.sum(0)),
-            jnp.where(is_false.any(0), height.max(0) + 0.1, state.log_bound),
+            jnp.where(is_low, 0, state.filled + is_accepted.sum(0)),
+            jnp.where(is_low, height.max(0) + 0.1, state.log_bound),
             state.rounds + 1,
-            fault,
+            check(x[..., 0], target, height),
         )
 
     def goes_on(state: _Progress) -> Array:
         rate_now = jnp.maximum(rate / jnp.exp(state.log_bound - envelope.log_bound).max(), _LEAST_RATE)
         is_allowed = state.rounds < jnp.minimum((4 * count + 200) / rate_now, 2 * _MOST_PROPOSALS) / size + 8
-        return (state.filled < count).any() & (state.fault[0] == 0) & (envelope.fault[0] == 0) & is_allowed
+        return (state.filled < count).any() & is_allowed & ~any_found([*envelope.faults, too_many, *state.faults])
 
-    too_many = first_fault((False,), (False,), (False,), (count * laws / rate > _MOST_PROPOSALS, count * laws, rate))
-    start = jnp.zeros((count, laws, dimension)), jnp.zeros(laws, int), envelope.log_bound, jnp.uint32(0), too_many
-    end = lax.while_loop(goes_on, one_round, _Progress(*start))
-    gave_up = first_fault((False,), (False,), (end.filled < count, end.filled, end.rounds * float(size), rate))
-    return end.draws, jnp.where(envelope.fault[0] > 0, 0.0, jnp.where(end.fault[0] > 0, end.fault, gave_up))
+    no_faults = check(jnp.zeros(()), jnp.zeros(()), -jnp.inf * jnp.ones(()))
+    start = jnp.zeros((count, laws, dimension)), jnp.zeros(laws, int), envelope.log_bound, jnp.zeros((), int)
+    end = lax.while_loop(goes_on, one_round, _Progress(*start, no_faults))
+    gave_up = fault_where(end.filled < count, _GAVE_UP, end.filled, end.rounds * size)
+    return end.draws, [*envelope.faults, too_many, *end.faults, gave_up]

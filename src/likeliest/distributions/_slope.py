@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import betaln, xlog1py, xlogy
 
-from likeliest._jax.traced import apply_equation, run_jaxpr
+from likeliest._jax.jaxprs import apply_equation, run_jaxpr
 
 _LEAST_SCALE = -1e300
 

@@ -2,7 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from inspect import getfullargspec
 from typing import Any
 
@@ -10,20 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array, lax
-from jax.extend.core import take_current_trace
+from jax import Array
 
 from likeliest._jax.compiling import compiled
 from likeliest._jax.precision import require_float64
+from likeliest._jax.private import eagerly, is_traced
 from likeliest._jax.seeds import as_key
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.protocol import Shape
 
-_TRACING_ERRORS = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
+Function = Callable[[Array], Any]
+_MOST_NUMBERS = 10**9
 # A set-up runs once, so optimising it would cost more than it saves. JAX 0.10's older emitters compile far sooner.
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1} | (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
@@ -38,7 +37,7 @@ class FunctionLaw(dist.Distribution):
     """A law given by a user's function, which every call reads afresh."""
 
     pytree_data_fields: tuple[str, ...] = ("_function", "_support")
-    _function: Callable[[Array], Any]
+    _function: Function
     _support: Any
 
     @property
@@ -49,82 +48,91 @@ class FunctionLaw(dist.Distribution):
         # As a static field the function would go stale in JAX's caches, and hide the tracers that it closes over.
         frozen = copy.copy(self)
         if not isinstance(self._function, Traced):
-            frozen._function = trace(self._function, self._example())
+            frozen._function = trace(self._function, jax.ShapeDtypeStruct(self.shape(), float))
         return dist.Distribution.tree_flatten(frozen)
-
-    def _example(self) -> jax.ShapeDtypeStruct:
-        """What the function is called with."""
-        raise NotImplementedError
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         """``sample`` as a pytree, with its set-up done."""
         raise NotImplementedError
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        draws = self.bulk_sampler()(key, tuple(sample_shape))
+        draws = self.bulk_sampler()(key, read_sample_shape(self, sample_shape))
         return draws.astype(int) if self.support.is_discrete else draws
 
 
-def read_function(name: str, function: Any, shape: Shape, is_discrete: bool) -> tuple[type, Shape]:
-    """The type of argument that a user's function takes, and the shape of its result."""
+def read_sample_shape(law: dist.Distribution, sample_shape: Shape) -> Shape:
+    """A tuple, for draws that can fit in memory."""
+    count = math.prod(map(int, law.shape(tuple(sample_shape))))
+    if count > _MOST_NUMBERS:
+        raise ValueError(f"sample_shape asks for {count:,} numbers, but the limit is {_MOST_NUMBERS:,}. Draw in parts.")
+    return tuple(sample_shape)
+
+
+def read_function(name: str, function: Any, shape: Shape, is_discrete: bool) -> tuple[Function, Shape]:
+    """A user's function as one that takes floats, and the shape of its result."""
     require_float64()
     if not callable(function) or isinstance(function, dist.Distribution):
         raise TypeError(f"{name} must be a function of one observation, not {type(function).__name__}.")
 
-    def result_shape(kind: type) -> Shape:
-        return jax.eval_shape(lambda x: jnp.asarray(function(x), float), jax.ShapeDtypeStruct(shape, kind)).shape
+    def with_shape(function: Function) -> tuple[Function, Shape]:
+        result = jax.eval_shape(lambda x: jnp.asarray(function(x), float), jax.ShapeDtypeStruct(shape, float))
+        return function, result.shape
 
     try:
         try:
-            return float, result_shape(float)
+            return with_shape(function)
         except (TypeError, IndexError):
             if not is_discrete:
                 raise
-            return int, result_shape(int)  # it may index a table with the value
-    except _TRACING_ERRORS as error:
+            return with_shape(functools.partial(_at_integers, function))  # it may index a table with the value
+    except jax.errors.JAXTypeError as error:
         raise CannotTrace(
             f"{name} cannot be compiled. Write it with jax.numpy and jax.scipy in place of NumPy, SciPy and math, "
             "and with jnp.where in place of if."
         ) from error
 
 
-def is_known(values: Any) -> bool:
-    """Whether a pytree holds numbers only, and no tracers."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+def _at_integers(function: Function, x: Array) -> Any:
+    return function(x.clip(-(2.0**62), 2.0**62).astype(int))
 
 
-def as_floats(value: Any) -> Any:
-    """An array of floats, which is not made a tracer unless it is one."""
-    return np.asarray(value, float) if is_known(value) else value.astype(float)
+def as_floats(value: Any, shape: Shape) -> Any:
+    """An array of floats of this shape, which is not made a tracer unless it is one."""
+    xp = jnp if is_traced(value) else np
+    return xp.broadcast_to(xp.asarray(value, float), shape)
 
 
 def staged(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A :func:`kernel` that may also be called under JAX's transformations."""
+    """As :func:`compiled`, but it may also be called under JAX's transformations."""
     outermost, nested = compiled(function), jax.jit(function, static_argnames=getfullargspec(function).kwonlyargs)
 
     @functools.wraps(function)
     def call(*args: Any, **static: Any) -> Any:
-        if not is_known(args):
+        if is_traced(args):
             return nested(*args, **static)
-        with take_current_trace():
+        with eagerly():
             return outermost(*args, **static)
 
     return call
 
 
-class _Content:
-    """A pytree that is compared by its structure and numbers."""
+@functools.lru_cache(maxsize=32)
+def _thorough(function: Callable[..., Any], layout: Hashable) -> Callable[..., Any]:
+    """One for each layout of the arguments, so that its compiled code is dropped with it."""
+    return jax.jit(functools.partial(function, thorough=True), compiler_options=QUICK_TO_COMPILE)
 
-    def __init__(self, tree: Any) -> None:
-        leaves, structure = jax.tree.flatten(tree)
-        self.tree = tree
-        self.key: Hashable = structure, tuple((a.dtype, a.shape, a.tobytes()) for a in map(np.asarray, leaves))
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+@dataclass(frozen=True)
+class _Call:
+    function: Callable[..., Any]
+    numbers: tuple[bytes, ...]
+    args: Any = field(compare=False)
 
-    def __eq__(self, other: Any) -> bool:
-        return self.key == other.key
+
+@functools.lru_cache(maxsize=32)
+def _remembered(call: _Call) -> Any:
+    with eagerly():
+        return jax.device_get(call.function(*call.args))
 
 
 def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,25 +141,23 @@ def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
     Traced arguments may change at every step of a chain, so they get a lighter search.
     """
     light = jax.jit(functools.partial(function, thorough=False))
-    full = jax.jit(functools.partial(function, thorough=True), compiler_options=QUICK_TO_COMPILE)
-
-    @functools.lru_cache(maxsize=32)
-    def remembered(content: _Content) -> Any:
-        with take_current_trace():
-            return jax.device_get(full(*content.tree))
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        if not is_known(args):
+        if is_traced(args):
             return light(*args)
+        leaves, structure = jax.tree.flatten(args)
+        arrays = list(map(np.asarray, leaves))
+        full = _thorough(function, (structure, *((array.dtype, array.shape) for array in arrays)))
         parts = jax.tree.leaves(args, is_leaf=lambda part: isinstance(part, Traced))
         is_opaque = any(isinstance(part, Traced) and part.calls_python for part in parts)
-        return (remembered.__wrapped__ if is_opaque else remembered)(_Content(args))
+        run = _remembered.__wrapped__ if is_opaque else _remembered
+        return run(_Call(full, tuple(a.tobytes() for a in arrays), args))
 
     return call
 
 
-def over_batches(function: Callable[[Array], Any], shape: Shape, x: Array) -> Any:
+def over_batches(function: Function, shape: Shape, x: Array) -> Any:
     """Map a function of an array of ``shape`` over the leading axes of ``x``, and over those that it broadcasts to."""
     if x.shape == shape:
         return function(x)
@@ -168,50 +174,9 @@ def with_gradient_of(value: Array, again: Array) -> Array:
     return value
 
 
-@with_gradient_of.defjvp
-def _gradient_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return with_gradient_of(*primals), tangents[1]
+with_gradient_of.defjvp(lambda primals, tangents: (with_gradient_of(*primals), tangents[1]))
 
 
 def fast_key(key: Array) -> Array:
     """A key of the library's own generator, from a typed or legacy key of any other."""
     return as_key(jax.random.bits(key, (2,), np.uint32))
-
-
-def first_fault(*checks: Sequence[Any]) -> Array:
-    """The number, from 1, of the first check that holds anywhere, or else 0, and four figures from that place.
-
-    A check is a mask followed by the figures for its message.
-    """
-    rows = [
-        jnp.stack(jnp.broadcast_arrays(number * mask, *figures, *[0.0] * (4 - len(figures))), -1, dtype=float)
-        for number, (mask, *figures) in enumerate(checks, 1)
-    ]
-    table = lax.stop_gradient(jnp.concatenate([row.reshape(-1, 5) for row in rows]))
-    return table[(table[:, 0] > 0).argmax()]
-
-
-@functools.cache
-def _raiser(error: type[Exception], messages: tuple[str, ...]) -> Callable[[Any], np.ndarray]:
-    def raise_first(faults: Any) -> np.ndarray:
-        for number, *figures in np.reshape(np.asarray(faults), (-1, 5)):
-            if number:
-                raise error(messages[int(number) - 1].format(*figures))
-        return np.zeros(faults.shape)
-
-    return raise_first
-
-
-def refuse(error: Any, messages: tuple[str, ...], fault: Any, value: Any = None) -> Any:
-    """``value``, unless there is a fault. Compiled code raises when it runs, and JAX wraps the error in its own."""
-    raise_first = _raiser(error, messages)
-    if is_known(fault):
-        raise_first(fault)
-        return value
-
-    def report(fault: Array) -> Array:
-        return jax.pure_callback(raise_first, jax.ShapeDtypeStruct((5,), float), fault, vmap_method="expand_dims")
-
-    # Under vmap a conditional would always call Python; a loop does so only if some element needs it.
-    cleared = lax.while_loop(lambda fault: fault[0] > 0, report, lax.stop_gradient(fault))
-    return jnp.where(cleared[0] == 0, value, jnp.nan)
