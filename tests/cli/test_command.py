@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from likeliest._cli import commands
+from likeliest._cli import cache, commands
 from likeliest._cli.expression import parse_distribution
 from likeliest._cli.main import main
+from likeliest._cli.tables import Format, read_groups
 
 CLEAN = "lab,x\n01,1.5\n01,-0.25\nNA,0.5\nNA,0.125\nNA,1\n"
 SCORES = {"01": stats.norm.logpdf([1.5, -0.25]).mean(), "NA": stats.norm.logpdf([0.5, 0.125, 1]).mean()}
@@ -22,7 +24,7 @@ ASSIGN = ["--by", "lab", "--value", "x", "--hypothesis", "Normal(0, 1)"]
 
 @pytest.fixture
 def run(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(commands, "_keep_compiled_code", lambda: None)
+    monkeypatch.setattr(commands, "keep_compiled_code", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(content, *arguments, command="assign"):
@@ -98,12 +100,15 @@ def test_json_has_null_for_an_impossible_score(run):
         (CLEAN.replace(",", ";").replace(".", ","), ["--decimal", ","]),
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
         (CLEAN + "01,\nNA,NA\n", ["--nan-policy", "omit"]),
+        (CLEAN + "01,-nan\nNA,+NaN\n01,-nan(ind)\n01,-1.#IND\n", ["--nan-policy", "omit"]),
+        ("PAR1," + CLEAN.replace("\n", "\n0,").removesuffix("0,"), []),
     ],
 )
 def test_files_as_people_save_them(run, content, flags):
     assert scores_in(run(content, *ASSIGN, "--json", *flags)[1]) == pytest.approx(SCORES)
 
 
+@pytest.mark.slow
 def test_a_model_file_with_a_reference(run, tmp_path):
     arguments = [*ASSIGN[:-1], f"{Path(__file__).resolve().parents[2]}/models/fisher.py:unknown_mean", "--json"]
     (tmp_path / "known.csv").write_text("X\n4\n6\n")
@@ -119,6 +124,7 @@ def test_parquet(run):
     table = pd.read_csv(io.StringIO(CLEAN), dtype={"lab": str}, keep_default_na=False)
     for saved in (table, table.set_index("lab")):
         assert scores_in(run(saved.to_parquet(), *ASSIGN, "--json")[1]) == pytest.approx(SCORES)
+    assert "seems to be 'lab', 'y'" in run(table.rename(columns={"x": "y"}).to_parquet(), *ASSIGN)[2]
 
 
 def test_standard_input_several_files_and_several_columns(run, monkeypatch):
@@ -135,6 +141,9 @@ def test_standard_input_several_files_and_several_columns(run, monkeypatch):
         (CLEAN.replace("lab,x", "lab,y"), "no column 'x'; its header seems to be 'lab', 'y'"),
         ("lab,x,x\na,1,2\n", "2 columns named 'x'"),
         (CLEAN + "01,\n", "line 7: column 'x' has no value. Pass --nan-policy omit"),
+        (CLEAN + "01,-nan\n", "line 7: column 'x' has no value"),
+        (CLEAN + "01,-\n", "holds '-'"),
+        (CLEAN + "Total,2.875\n", "line 7: column 'lab' marks a row of totals"),
         (CLEAN + ",3\n", "line 7: column 'lab' is empty"),
         (CLEAN + "01,3 kg\n", "line 7: column 'x' holds '3 kg'"),
         (CLEAN + "01,inf\n", "line 7: column 'x' is infinite"),
@@ -150,6 +159,38 @@ def test_bad_files_get_one_line(run, content, message):
     status, output, error = run(content, *ASSIGN)
     assert (status, output, error.count("\n")) == (1, "", 1)
     assert message in error
+
+
+@pytest.mark.parametrize(
+    "flag", ["--reference", "--reference-group", "--by", "--value", "--plot", "--encoding", "--hypothesis", "--seed"]
+)
+@pytest.mark.parametrize("value", ["", " "])
+def test_an_empty_value_is_an_error(run, capsys, flag, value):
+    with pytest.raises(SystemExit, match="2"):
+        run(CLEAN, *ASSIGN, flag, value)
+    assert flag in capsys.readouterr().err
+
+
+def test_a_quoted_empty_cell_in_a_lone_column_is_a_missing_value(tmp_path):
+    (path := tmp_path / "x.csv").write_text('x\n1\n""\n\n  \n2\n')
+    (rows,) = read_groups([str(path)], None, ["x"], Format(omit_missing=True)).values()
+    np.testing.assert_array_equal(rows["x"], [1, np.nan, 2])
+    with pytest.raises(ValueError, match="line 3: column 'x' has no value"):
+        read_groups([str(path)], None, ["x"], Format())
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_only_the_wanted_columns_are_held(tmp_path, ending):
+    text = np.random.default_rng(0).bytes(2**21).hex()
+    table = pd.DataFrame({"lab": "a", "x": 1.5, "notes": [text[start::512] for start in range(512)]})
+    getattr(table, f"to_{ending}")(path := tmp_path / "wide")
+    read_groups([str(path)], "lab", ["x"], Format())  # what is imported is not counted
+    tracemalloc.start()
+    rows = read_groups([str(path)], "lab", ["x"], Format())["a"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows["x"].tolist() == [1.5] * 512
+    assert peak < path.stat().st_size / 3
 
 
 def test_expressions():
@@ -187,9 +228,51 @@ def test_help_does_not_import_numpyro():
     assert "numpyro" not in done.stderr
 
 
-def test_the_command_keeps_its_compiled_code(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | {"XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, "-m", "likeliest", "assign", "-", *ASSIGN]
-    done = subprocess.run(command, input=CLEAN, capture_output=True, text=True, env=environment)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert sys.platform != "linux" or list((tmp_path / "likeliest/compiled").iterdir())
+def in_a_process(folder, *arguments, content=CLEAN, stdout=subprocess.PIPE, **variables):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | {"XDG_CACHE_HOME": str(folder)}
+    command = [sys.executable, "-m", "likeliest", *arguments]
+    return subprocess.run(
+        command, input=content.encode(), stdout=stdout, stderr=subprocess.PIPE, env=environment | variables
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is elsewhere")
+def test_compiled_code_is_found_again_under_any_hash_seed_and_heals(tmp_path):
+    def entries_after(seed):
+        done = in_a_process(tmp_path, "assign", "-", *ASSIGN[:-1], "StudentT(4, 0.5, 2)", PYTHONHASHSEED=seed)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return {path: path.stat().st_size for path in (tmp_path / "likeliest/compiled").iterdir()}
+
+    first = entries_after("1")
+    assert first and entries_after("2") == first
+    for index, path in enumerate(first):
+        path.write_bytes(path.read_bytes()[: 40 * index])
+    healed = entries_after("3")
+    assert healed.keys() == first.keys()
+    assert all(healed[path] > 0.9 * size for path, size in first.items())
+
+
+def test_the_cache_keeps_its_newest_entries(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 25)
+    for time, name in enumerate("cadb"):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (time, time))
+    cache._trim(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "d"]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], pytest.param(["assign", "-", *ASSIGN], marks=pytest.mark.slow)])
+def test_a_closed_pipe_is_quiet(tmp_path, arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as pipe:
+        assert in_a_process(tmp_path, *arguments, stdout=pipe, PYTHONUNBUFFERED="").stderr == b""
+
+
+@pytest.mark.slow
+def test_accents_where_the_locale_is_ascii(tmp_path):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    content = CLEAN.replace("lab", "équipe").replace("NA", "Zoé")
+    done = in_a_process(tmp_path, "assign", "-", "--by", "équipe", *ASSIGN[2:], content=content, **locale)
+    assert "Sample Zoé fits best" in done.stdout.decode()

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import runpy
 import warnings
@@ -11,13 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import platformdirs
 
 import likeliest as lk
+from likeliest._cli.cache import keep_compiled_code
 from likeliest._cli.expression import parse_distribution
-from likeliest._cli.tables import Format, read_groups
+from likeliest._cli.tables import Format, as_text, read_groups
 from likeliest._data.checks import check_probability
 
 _PLOT_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
@@ -28,14 +26,16 @@ Answer = tuple[str, dict[str, Any], Callable[[], Any]]
 
 def run(options: Namespace) -> None:
     """Carry out the command that ``options`` names."""
-    _keep_compiled_code()
+    keep_compiled_code()
     if options.plot:
         _check_plot_path(Path(options.plot))
     command = {"assign": _choose, "closest": _choose, "risk": _risk, "sample-size": _sample_size}[options.command]
     text, fields, plot = command(options)
-    print(json.dumps(_strict(fields), indent=2) if options.json else text)
-    if options.plot:
-        plot().figure.savefig(options.plot, dpi=150)
+    try:
+        print(json.dumps(_strict(fields), indent=2) if options.json else text)
+    finally:  # the plot is wanted even if nobody reads the text
+        if options.plot:
+            plot().figure.savefig(options.plot, dpi=150)
 
 
 def _check_plot_path(path: Path) -> None:
@@ -43,15 +43,6 @@ def _check_plot_path(path: Path) -> None:
         raise ValueError(f"--plot {path} must end in one of {', '.join(_PLOT_ENDINGS)}.")
     if not path.parent.is_dir():
         raise ValueError(f"--plot {path} is in a folder that does not exist. Make the folder first.")
-
-
-def _keep_compiled_code() -> None:
-    """Use JAX's own cache, in the user's cache folder unless they have chosen another."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("likeliest") / "compiled"
-        if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _read_law(text: str) -> Any:
@@ -75,12 +66,12 @@ def _read_inputs(options: Namespace) -> tuple[dict[str, Any], Any]:
     if (options.files or options.reference) and not options.value:
         raise ValueError("Name the column of observations with --value.")
     samples = read_groups(options.files, options.by, options.value, form) if options.files else {}
-    if options.reference_group is not None and options.reference_group not in samples:
+    if options.reference_group and as_text(options.reference_group) not in samples:
         labels = ", ".join(list(samples)[:30]) or "none"
         raise ValueError(f"No sample is labelled {options.reference_group!r}; the labels are {labels}.")
-    if options.reference or options.reference_group is not None:
+    if options.reference or options.reference_group:
         source = read_groups([options.reference], None, options.value, form) if options.reference else samples
-        reference = source.pop(options.reference or options.reference_group)
+        reference = source.pop(as_text(options.reference or options.reference_group))
         hypothesis = lk.Hypothesis(hypothesis).fit(reference, options.seed, nan_policy=options.nan_policy)
     return samples, hypothesis
 
@@ -95,7 +86,7 @@ def _read_problem(options: Namespace) -> tuple[Any, dict[str, Any]]:
     for text in options.candidate:
         named = re.fullmatch(r"([^=(]+)=(.+)", text, re.DOTALL)
         label, law = (named[1].strip(), named[2]) if named else (text, text)
-        if label in candidates:
+        if (label := as_text(label)) in candidates:
             raise ValueError(f"Two candidates are labelled {label!r}. Name each, as in --candidate 'a=Normal(0, 1)'.")
         candidates[label] = _read_law(law.strip())
     if len(candidates) < 2:

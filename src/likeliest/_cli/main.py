@@ -1,6 +1,7 @@
 """The command's arguments. Nothing heavy is imported until they have been read."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -85,14 +86,30 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _read_options(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    for name, given in vars(options).items():
+        if any(not str(value).strip() for value in (given if isinstance(given, list) else [given])):
+            flag = "FILE" if name == "files" else f"--{name.replace('_', '-')}"
+            parser.error(f"{flag} was given an empty value, perhaps by a variable that is not set")
+    return options
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    options = _parser().parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        from likeliest._cli import commands
+        try:
+            options = _read_options(arguments)
+            from likeliest._cli import commands
 
-        warnings.formatwarning = lambda message, *_, **__: f"likeliest: warning: {message}\n"  # type: ignore[assignment]
-        commands.run(options)
+            warnings.formatwarning = lambda message, *_, **__: f"likeliest: warning: {message}\n"  # type: ignore[assignment]
+            commands.run(options)
+        finally:
+            print(end="", flush=True)  # so that a closed pipe is met here
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return 1

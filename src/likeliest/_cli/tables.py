@@ -5,16 +5,17 @@ import io
 import itertools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 100
-_MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "."]
+_PARQUET = b"PAR1\x15"  # its mark, and the first byte of the header that follows, which no text holds
+_MISSING = r"(?:|na|#?n/a|<na>|null|none|\.|[+-]?nan(?:\(\w*\))?|-?1\.#(?:ind|qnan)0*)"
 _GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -27,8 +28,14 @@ class Format:
     omit_missing: bool = False
 
 
+def as_text(argument: str) -> str:
+    """Where the locale is ASCII, Python leaves an argument's accents as bytes."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def read_groups(paths: Sequence[str], by: str | None, values: Sequence[str], form: Format) -> dict[str, pd.DataFrame]:
     """The ``values`` columns of each sample: one for each label in the column ``by``, or else one for each file."""
+    by, values = by and as_text(by), [as_text(name) for name in values]
     wanted = [*values, *([] if by is None else [by])]
     if len({_plain(name) for name in wanted}) < len(wanted):
         raise ValueError(f"A column is named twice among {', '.join(wanted)}. Give --by and each --value its own.")
@@ -38,7 +45,7 @@ def read_groups(paths: Sequence[str], by: str | None, values: Sequence[str], for
     for path in paths:
         cells, source = _read_cells(path, wanted, form)
         tables.append(pd.DataFrame({name: _numbers(cells[name], source, form) for name in values}))
-        labels.append(pd.Series(path, index=cells.index) if by is None else _labels(cells[by], source))
+        labels.append(pd.Series(as_text(path), index=cells.index) if by is None else _labels(cells[by], source))
     grouped = pd.concat(tables, ignore_index=True).groupby(pd.concat(labels).to_numpy(), sort=False)
     return {str(label): rows for label, rows in grouped}
 
@@ -61,42 +68,52 @@ def _plain(name: object) -> str:
 def _read_cells(path: str, wanted: Sequence[str], form: Format) -> tuple[pd.DataFrame, _Source]:
     """The wanted columns, indexed by line number."""
     name = "standard input" if path == "-" else path
-    content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    if content.startswith(b"PAR1"):
-        table, source = _read_parquet(content, name), _Source(name, "row")
-    else:
-        table, source = _read_text(content, name, wanted, form)
+    with io.BufferedReader(sys.stdin.buffer if path == "-" else io.FileIO(path)) as file:
+        if file.peek().startswith(_PARQUET):
+            table, source = _read_parquet(file, name, wanted), _Source(name, "row")
+        else:
+            try:
+                table, source = _read_text(io.TextIOWrapper(file, form.encoding), name, wanted)
+            except UnicodeError:
+                raise ValueError(
+                    f"{name} is not {form.encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, "
+                    "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+                ) from None
     if table.empty:
         raise ValueError(f"{name} has no rows of data. Check that it is the right file.")
-    return pd.DataFrame({column: table.iloc[:, _find(column, list(table), name)] for column in wanted}), source
+    return table, source
 
 
-def _read_parquet(content: bytes, name: str) -> pd.DataFrame:
+def _read_parquet(file: BinaryIO, name: str, wanted: Sequence[str]) -> pd.DataFrame:
     try:
-        table = pd.read_parquet(io.BytesIO(content))
+        from pyarrow import parquet
     except ImportError:
         raise ValueError(f"{name} is a Parquet file, and reading one needs pyarrow: pip install pyarrow.") from None
+    opened = parquet.ParquetFile(file if file.seekable() else io.BytesIO(file.read()))
+    stored = opened.schema_arrow.names
+    table = opened.read(
+        [own for own in stored if _plain(own) in map(_plain, wanted)], use_pandas_metadata=True
+    ).to_pandas()
     table = table.reset_index(drop=not any(table.index.names))
-    return table.set_axis(table.index + 1)
+    header = [*table, *(own for own in stored if _plain(own) not in map(_plain, table))]
+    return pd.DataFrame({own: table.iloc[:, _find(own, header, name)] for own in wanted}).set_axis(table.index + 1)
 
 
-def _read_text(content: bytes, name: str, wanted: Sequence[str], form: Format) -> tuple[pd.DataFrame, _Source]:
+def _read_text(text: Iterable[str], name: str, wanted: Sequence[str]) -> tuple[pd.DataFrame, _Source]:
+    """Line by line, so that only the wanted cells are ever held."""
+    top = list(itertools.islice(text, _LINES_SEARCHED_FOR_HEADER))
+    skipped, separator = _find_header(top, name, wanted)
+    latest = ""
+    lines = (latest := line for line in itertools.chain(top[skipped:], text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    cells, numbers = {column: list[str]() for column in wanted}, []
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding=form.encoding).read()
-    except UnicodeError:
-        raise ValueError(
-            f"{name} is not {form.encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-    skipped, separator = _find_header(text, name, wanted)
-    reader = csv.reader(
-        itertools.islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    header, rows, lines = next(reader), [], []
-    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    try:
+        header = next(reader)
+        width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+        places = {column: _find(column, header, name) for column in wanted}
         for row in reader:
-            if not "".join(row).strip() or row == header:
+            is_quoted_cell = width == 1 and '"' in latest  # as a missing value is written in a lone column
+            if not ("".join(row).strip() or is_quoted_cell) or row == header:
                 continue
             if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                 raise ValueError(
@@ -104,17 +121,18 @@ def _read_text(content: bytes, name: str, wanted: Sequence[str], form: Format) -
                     f"but the header has {width}. "
                     f"Remove the line if it is not data, or put quotes around any value that holds {separator!r}."
                 )
-            rows.append(row[:width])
-            lines.append(skipped + reader.line_num)
+            for column, place in places.items():
+                cells[column].append(row[place])
+            numbers.append(skipped + reader.line_num)
     except csv.Error as error:
         raise ValueError(f"{name}, line {skipped + reader.line_num}: {error}. Check its quotation marks.") from None
-    return pd.DataFrame(rows, index=lines, columns=header[:width], dtype=str), _Source(name, "line", separator)
+    return pd.DataFrame(cells, index=numbers, dtype=str), _Source(name, "line", separator)
 
 
-def _find_header(text: str, name: str, wanted: Sequence[str]) -> tuple[int, str]:
+def _find_header(lines: Sequence[str], name: str, wanted: Sequence[str]) -> tuple[int, str]:
     """The number of lines above the header, and the separator: the first that show all the wanted columns."""
     names, nearest = {_plain(column) for column in wanted}, (-1, 0, [""])
-    for number, line in enumerate(itertools.islice(io.StringIO(text), _LINES_SEARCHED_FOR_HEADER)):
+    for number, line in enumerate(lines):
         # A lone column has no separator, and its values may hold decimal commas.
         for separator in [s for s in _SEPARATORS if s in line] or ["\t"]:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
@@ -123,7 +141,7 @@ def _find_header(text: str, name: str, wanted: Sequence[str]) -> tuple[int, str]
                 return number, separator
             if (hits, len(cells)) > nearest[:2]:
                 nearest = hits, len(cells), cells
-    if not text.strip():
+    if not "".join(lines).strip():
         raise ValueError(f"{name} is empty. Check that it is the right file.")
     for column in wanted:
         _find(column, nearest[2], name)
@@ -150,6 +168,9 @@ def _labels(cells: pd.Series, source: _Source) -> pd.Series:
     blank = cells.isna() | (labels == "")
     if blank.any():
         raise ValueError(f"{source.at(cells, blank)} is empty. Give every row the label of its sample.")
+    is_last = labels == labels.iloc[-1]
+    if is_last.sum() == 1 and _plain(labels.iloc[-1]) in ("total", "totals", "grand total", "sum"):
+        raise ValueError(f"{source.at(cells, is_last)} marks a row of totals. Remove it, or relabel it if it is data.")
     return labels
 
 
@@ -168,8 +189,9 @@ def _numbers(cells: pd.Series, source: _Source, form: Format) -> pd.Series:
 
 
 def _parse_numbers(typed: pd.Series, source: _Source, form: Format) -> pd.Series:
-    missing = typed.str.casefold().isin(_MISSING)
-    text = typed.mask(missing, "nan").str.replace("\N{MINUS SIGN}", "-")
+    text = typed.str.replace("\N{MINUS SIGN}", "-")
+    missing = text.str.casefold().str.fullmatch(_MISSING)
+    text = text.mask(missing, "nan")
     if form.decimal == ",":
         text = text.str.replace(".", "?").str.replace(",", ".")
     elif form.decimal is None and source.separator == ";":

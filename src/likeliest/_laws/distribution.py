@@ -26,10 +26,12 @@ class _Parameters:
     """A distribution taken apart. As a function it is the log density."""
 
     structure: Any = field(metadata={"static": True})
-    values: list[Any]
+    values: dict[str, Any]
+    """By name: NumPyro orders its fields by their hashes, and compiled code must be the same in every process."""
 
     def rebuild(self) -> dist.Distribution:
-        return self.structure.unflatten(map(jax.numpy.asarray, self.values))
+        arrays = jax.tree.map(jax.numpy.asarray, self.values)
+        return self.structure.unflatten(arrays[name] for name in _leaf_names(self.structure))
 
     def __call__(self, rows: Rows) -> jax.Array:
         return jax.vmap(functools.partial(_log_density_of_one, self.rebuild()))(rows[VALUE])
@@ -44,7 +46,7 @@ def read_distribution(distribution: dist.Distribution) -> Law:
     shape = distribution.shape()
     leaves, structure = jax.tree.flatten(distribution)
     if _is_plain(structure):
-        parameters = _Parameters(structure, [_canonical(leaf) for leaf in leaves])
+        parameters = _Parameters(structure, dict(zip(_leaf_names(structure), map(_canonical, leaves))))
         draws = functools.partial(_plain_sampler, parameters)
         return Law({VALUE: shape}, parameters, draws, (), distribution, safe.lacks_constant(distribution))
 
@@ -59,6 +61,16 @@ def read_distribution(distribution: dist.Distribution) -> Law:
     return Law(
         {VALUE: shape}, Partial(_score_each, density), sampler, (), distribution, safe.lacks_constant(distribution)
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _leaf_names(structure: Any) -> list[str]:
+    if structure.node_data() is None:
+        return [""]
+    cls, children = structure.node_data()[0], structure.children()
+    fields = cls.gather_pytree_data_fields() if issubclass(cls, dist.Distribution) else ()
+    names = fields if len(fields) == len(children) else range(len(children))
+    return [f"{name}.{rest}" for name, child in zip(names, children) for rest in _leaf_names(child)]
 
 
 def _log_density_of_one(distribution: dist.Distribution, x: jax.Array) -> jax.Array:
