@@ -245,7 +245,7 @@ def test_compiled_code_is_found_again_under_any_hash_seed_and_heals(tmp_path):
         return {path: path.stat().st_size for path in (tmp_path / "likeliest/compiled").iterdir()}
 
     first = entries_after("1")
-    assert first and entries_after("2") == first
+    assert first and entries_after("6") == first
     for index, path in enumerate(first):
         path.write_bytes(path.read_bytes()[: 40 * index])
     healed = entries_after("3")

@@ -68,7 +68,7 @@ def _plain(name: object) -> str:
 def _read_cells(path: str, wanted: Sequence[str], form: Format) -> tuple[pd.DataFrame, _Source]:
     """The wanted columns, indexed by line number."""
     name = "standard input" if path == "-" else path
-    with io.BufferedReader(sys.stdin.buffer if path == "-" else io.FileIO(path)) as file:
+    with io.BufferedReader(sys.stdin.buffer if path == "-" else io.FileIO(path)) as file:  # type: ignore[type-var]
         if file.peek().startswith(_PARQUET):
             table, source = _read_parquet(file, name, wanted), _Source(name, "row")
         else:
