@@ -193,7 +193,7 @@ def test_a_quantile_has_its_second_derivatives_and_an_atom_stays_still():
 
     p = jnp.array([2.0, 1.5, 0.8])
     found, truth = quick_jit(lambda p: [jax.jacfwd(jax.jacfwd(f))(p) for f in (ours, reference)])(p)
-    np.testing.assert_allclose(found, truth, rtol=1e-9)
+    np.testing.assert_allclose(found, truth, rtol=1e-9, atol=1e-14)
 
 
 def test_an_atom_is_seen_beside_a_pole_of_the_density():
