@@ -12,15 +12,15 @@ from scipy.special import ndtri
 
 from likeliest._jax.compiling import compiled
 from likeliest._jax.seeds import as_key, key_bits
-from likeliest._mcmc.diagnostics import stickiness
+from likeliest._mcmc.diagnostics import repeats_for, stickiness
 from likeliest._mcmc.gaussian import DENSE_UP_TO, Gaussian, from_points, refine
 from likeliest._mcmc.modes import slopes_of
-from likeliest._mcmc.target import Posterior, Target, log_densities
+from likeliest._mcmc.target import LOW_DIMENSION, Posterior, Target, log_densities
 from likeliest._mcmc.transitions import Excess, State, hamiltonian_step, pcn_step
 
 QUARTER_TURN = math.pi / 2
 PCN_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.3, 0.9
-_MOST_STEPS = 48
+MOST_STEPS = 48
 _DIVERGENT = 1000.0
 _WINDOW = 25
 _REFITS = (0.16, 0.36, 0.68)  # the shares of warm-up after which the Gaussian is fitted again
@@ -41,7 +41,7 @@ def join(runs: list[Run]) -> Run:
 
 
 def excess_over(gaussian: Gaussian, log_density: Callable[[Array], Array]) -> Excess:
-    """The log of a density over the gaussian's, in the gaussian's standard coordinates."""
+    """The log of a density over the Gaussian's, in the Gaussian's standard coordinates."""
     return lambda white: log_density(gaussian.colour(white)) + jnp.square(white).sum() / 2
 
 
@@ -87,7 +87,7 @@ def _advance(
 
 
 class Chains:
-    """Several chains that share one gaussian Gaussian and one step."""
+    """Several chains that share one fitted Gaussian and one step."""
 
     def __init__(
         self,
@@ -98,33 +98,52 @@ class Chains:
         rng: np.random.Generator,
         most_steps: int | None = None,
     ) -> None:
-        """``most_steps`` limits the gradient steps of a transition; 0 gives plain pCN."""
+        """``most_steps`` limits the gradient steps of a transition. 0 gives pCN, as None does if gradients fail."""
         self.target, self.slopes, self.rng = posterior.target, slopes_of(posterior), rng
-        self.most_steps = _MOST_STEPS if most_steps is None else most_steps
+        self.most_steps = MOST_STEPS * posterior.has_gradient if most_steps is None else most_steps
         self.repeats, self.stickiness = 1, 0.0
         self._set_angle(QUARTER_TURN / 3)
         size = self.target.dimension
-        nearby = (
-            peak + (gaussian.colour(rng.standard_normal((32, size))) - gaussian.mean) / 2 if size <= 16 else peak[None]
-        )
-        self.has_walls = bool(np.isneginf(self._values(nearby)).any())
+        offsets = gaussian.colour(rng.standard_normal((32 if size <= LOW_DIMENSION else 4, size))) - gaussian.mean
+        self.has_walls = size <= DENSE_UP_TO and bool(np.isneginf(self._values(peak + offsets / 2)).any())
         """Whether the density drops to zero near its peak, as when a parameter bounds the data."""
-        self._move_to(gaussian, self._disperse(gaussian, peak, num_chains))
+        self._move_to(gaussian, self.disperse(gaussian, peak, num_chains))
+        if self.has_walls:
+            self._fill_walls(most_steps or 0)  # gradients cannot see a wall
+
+    def _fill_walls(self, most_steps: int) -> None:
+        """Curvature says nothing of the room between walls, so refit to pCN's draws until the Gaussian settles."""
+        self.most_steps, self.repeats = 0, 5 * self.target.dimension
+        self._move_to(self.gaussian, self.points)
+        for _ in range(30):
+            for _ in range(4):
+                self._set_angle(self._angle_for(self.run(10).stats["acceptance_rate"].mean()))
+            before, count = self.gaussian, max(100, 20 * self.target.dimension // len(self.points))
+            self._move_to(from_points(np.vstack(self.run(count).points), before), self.points)
+            if self.gaussian is not before:
+                change = (self.gaussian.log_volume - before.log_volume) / self.target.dimension
+                self._set_angle(QUARTER_TURN / 3)
+                if abs(change) < 0.1 / np.sqrt(self.target.dimension):
+                    break
+        self.most_steps, self.repeats = most_steps, 1
+        self._set_angle(QUARTER_TURN / 3)
+        self._move_to(self.gaussian, self.points)
 
     def _values(self, points: np.ndarray) -> np.ndarray:
         return self.slopes(points)[0] if self.most_steps and self.slopes else log_densities(self.target, points)
 
-    def _disperse(self, gaussian: Gaussian, peak: np.ndarray, num_chains: int) -> np.ndarray:
-        """Wider than the gaussian, but drawn in until the density is not absurdly low."""
+    def disperse(self, gaussian: Gaussian, peak: np.ndarray, num_chains: int) -> np.ndarray:
+        """Wider than the Gaussian, but drawn in until the density is not absurdly low."""
         size = len(peak)
         offsets = gaussian.colour(self.rng.standard_normal((num_chains, size))) - gaussian.mean
-        offsets *= 2 if size <= 32 else 1
-        lowest = self._values(peak[None])[0] - 10 - (3 if size <= 32 else 0.6) * size
+        offsets *= 2 if size <= LOW_DIMENSION else 1
+        lowest = self._values(peak[None])[0] - 10 - (3 if size <= LOW_DIMENSION else 0.6) * size
         for _ in range(40):
             too_low = ~(self._values(peak + offsets) > lowest)
             if not too_low.any():
                 break
             offsets[too_low] *= 0.6
+        offsets[too_low] = 0  # the peak may be in a corner
         return peak + offsets
 
     def _move_to(self, gaussian: Gaussian, points: np.ndarray) -> None:
@@ -181,7 +200,7 @@ class Chains:
         return runs[0] if len(runs) == 1 else join(runs)
 
     def warm_up(self, num_warmup: int, progress: Progress = lambda _: None) -> None:
-        """Fit the gaussian, then the step, then the number of transitions for each draw that is kept."""
+        """Fit the Gaussian, then the step, then the number of transitions for each draw that is kept."""
         done = 0
         for end in [*(int(share * num_warmup) for share in _REFITS), num_warmup]:
             runs, log_angles = [], []
@@ -201,9 +220,7 @@ class Chains:
             elif end == num_warmup and len(stage.points) >= _WINDOW:
                 self.stickiness = 0.0 if is_exact else stickiness(stage.points)
                 wanted, most = (0.15, 8) if self.most_steps else (0.3, 8 if self.target.calls_python else 50)
-                self.repeats = int(
-                    np.clip(np.round(np.log(wanted) / np.log(np.clip(self.stickiness, 0.01, 0.999))), 1, most)
-                )
+                self.repeats = repeats_for(self.stickiness, wanted, most)
                 if self.target.dimension <= 8 and not is_exact:  # transitions then cost less than the rest of a call
                     self.repeats = max(self.repeats, 2)
                 if self.target.dimension <= 16 and self.num_steps > 2:
@@ -213,8 +230,6 @@ class Chains:
 
     def _refit(self, points: np.ndarray) -> None:
         size = self.target.dimension
-        if self.has_walls:
-            self._move_to(from_points(points, self.gaussian), self.points)
         if self.slopes is None or self.has_walls:
             return
         points = points[:: max(len(points) // (300 if size > DENSE_UP_TO else 200 + 6 * size), 1)]

@@ -46,6 +46,11 @@ def stickiness(points: np.ndarray) -> float:
     return float(_screens(points)[:2].max() - np.sqrt(1.5 * np.log(2 * size) / (draws * chains)))
 
 
+def repeats_for(autocorrelation: float, wanted: float, most: int) -> int:
+    """How many transitions bring an autocorrelation down to the one wanted."""
+    return int(np.clip(np.round(np.log(wanted) / np.log(np.clip(autocorrelation, 0.01, 0.999))), 1, most))
+
+
 def diagnose(points: np.ndarray, diverging: np.ndarray) -> Diagnosis:
     """ArviZ's R-hat and effective sample sizes, of the coordinates that the screens find worst."""
     from arviz_stats.base import array_stats

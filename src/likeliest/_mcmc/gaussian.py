@@ -7,7 +7,7 @@ import numpy as np
 
 DENSE_UP_TO = 128
 _RANK = 64
-_STEP = 1e-6
+_STEP, _MOST_PASSES = 1e-6, 6
 
 
 class Gaussian(NamedTuple):
@@ -58,12 +58,18 @@ def standard(dimension: int, rank: int | None = None) -> Gaussian:
     return Gaussian(np.zeros(dimension), np.ones(dimension), np.eye(rank, dimension), np.ones(rank))
 
 
-def _from_subspace(
-    mean: np.ndarray, scale: np.ndarray, subspace: np.ndarray, variances: np.ndarray, axes: np.ndarray
-) -> Gaussian:
+def _from_root(mean: np.ndarray, root: np.ndarray) -> Gaussian:
+    """The covariance is ``root.T @ root``. It is never formed, since that would round a thin ridge away."""
+    scale = np.linalg.norm(root, axis=0) if len(mean) <= DENSE_UP_TO else np.ones(len(mean))
+    return _from_scaled_root(mean, scale, root / scale)
+
+
+def _from_scaled_root(mean: np.ndarray, scale: np.ndarray, root: np.ndarray) -> Gaussian:
     """Keep the directions in which the covariance is furthest from the identity."""
-    kept = np.argsort(-np.abs(np.log(variances)))[: rank_for(len(mean))]
-    return Gaussian(mean, scale, axes[:, kept].T @ subspace, np.sqrt(variances[kept]))
+    _, stretch, basis = np.linalg.svd(root, full_matrices=False)
+    stretch = np.maximum(stretch, 1e-14 * stretch[0])
+    kept = np.argsort(-np.abs(np.log(stretch)))[: rank_for(len(mean))]
+    return Gaussian(mean, scale, basis[kept], stretch[kept])
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
@@ -71,36 +77,46 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
 
 
 def laplace(gradients: Callable[[np.ndarray], np.ndarray], mode: np.ndarray, rng: np.random.Generator) -> Gaussian:
-    """The Gaussian with the posterior's curvature at a mode, from differences of gradients."""
+    """The Gaussian with the posterior's curvature at a mode, from differences of gradients.
+
+    Where scales differ too much for one pass to resolve, the next looks along the axes that the last one found.
+    """
     size = len(mode)
 
-    def curvature(directions: np.ndarray) -> np.ndarray:
-        behind, ahead = np.split(gradients(mode + _STEP * np.vstack([-directions, directions])), 2)
-        change = (behind - ahead) / (2 * _STEP)
-        return np.where(np.isfinite(change), change, directions)
+    def curvature(directions: np.ndarray, step: float, otherwise: Any) -> np.ndarray:
+        behind, ahead = np.split(gradients(mode + step * np.vstack([-directions, directions])), 2)
+        change = (behind - ahead) / (2 * step)
+        return np.where(np.isfinite(change), change, otherwise)
 
     if size <= DENSE_UP_TO:
-        subspace = np.eye(size)
-        precision = curvature(subspace)
-        diagonal = np.diag(precision)
-        scale = np.where(diagonal > 1e-14, diagonal, 1) ** -0.5
-        precision = precision * np.outer(scale, scale)
+        root = np.eye(size)
     else:  # the data inform few directions, and the curvature's action on random vectors lies in them
         probes = rng.standard_normal((_RANK + 8, size)) / np.sqrt(size)
-        subspace, scale = _orthonormal(curvature(probes) - probes), np.ones(size)
-        precision = curvature(subspace) @ subspace.T
-    values, axes = np.linalg.eigh((precision + precision.T) / 2)
-    return _from_subspace(mode, scale, subspace, 1 / np.where(np.abs(values) > 1e-10, np.abs(values), 1), axes)
+        root = _orthonormal(curvature(probes, _STEP, probes) - probes)
+    for attempt in range(_MOST_PASSES):
+        step = 1e-2 if attempt else _STEP
+        precision = curvature(root, step, np.nan if attempt else root) @ root.T
+        if not np.isfinite(precision).all():
+            break
+        diagonal = np.abs(np.diag(precision))
+        scale = np.where(diagonal > 1e-30, diagonal, 1) ** -0.5
+        values, axes = np.linalg.eigh((precision + precision.T) / 2 * np.outer(scale, scale))
+        values, axes = np.abs(values), (axes.T * scale) @ root
+        if not attempt:  # a direction with no curvature at all is left as it was
+            cautious = axes / np.sqrt(np.where(values > 1e-10, values, 1))[:, None]
+        root = axes / np.sqrt(np.maximum(values, 1e-8))[:, None]
+        if values.min() > 1e-6 and scale.min() > 10 * step:
+            return _from_root(mode, root)
+    return _from_root(mode, cautious)
 
 
 def from_points(points: np.ndarray, fallback: Gaussian) -> Gaussian:
     """The points' mean and covariance. A high dimension has too few points for that, and keeps the fallback."""
     count, size = points.shape
-    if size > DENSE_UP_TO or count < 10 * size or not (points.std(0) > 0).all():
+    if size > DENSE_UP_TO or count < 10 * size or not (np.ptp(points, axis=0) > 0).all():
         return fallback
-    scale = points.std(0)
-    values, axes = np.linalg.eigh(np.atleast_2d(np.cov((points / scale).T)))
-    return fallback if values[0] < 1e-12 else _from_subspace(points.mean(0), scale, np.eye(size), values, axes)
+    fit = _from_root(points.mean(0), np.linalg.qr(points - points.mean(0), mode="r") / np.sqrt(count - 1))
+    return fit if fit.stretch.min() > 1e-6 * min(fallback.stretch.min(), 1) else fallback
 
 
 def refine(current: Gaussian, points: np.ndarray, gradients: np.ndarray, rng: np.random.Generator) -> Gaussian:
@@ -109,37 +125,37 @@ def refine(current: Gaussian, points: np.ndarray, gradients: np.ndarray, rng: np
     points, gradients = points[usable], gradients[usable]
     if len(points) < 20 or not (points.std(0) > 0).all():
         return current
-    scales = [(points.var(0) / np.maximum(gradients.var(0), 1e-200)) ** 0.25]
     if len(current.mean) <= DENSE_UP_TO:
-        return _match(current, scales[0], points, gradients, rng)
+        root = _match(current.whiten(points), current.pull_back(gradients), np.eye(len(current.mean)))
+        return _centred(_from_root(points.mean(0), current._replace(mean=0).colour(root)), gradients)
     # In a high dimension each fitted number adds noise, so a new fit must prove itself on draws that it has not seen.
-    held = len(points) // 4
-    fits = [
-        current,
-        *(_match(current, scale, points[held:], gradients[held:], rng) for scale in (current.scale, *scales)),
-    ]
+    held, scales = len(points) // 4, [current.scale, (points.var(0) / np.maximum(gradients.var(0), 1e-200)) ** 0.25]
+    fits = [current, *(_match_in_subspace(current, scale, points[held:], gradients[held:], rng) for scale in scales)]
     return min(fits, key=lambda fit: np.square(fit.whiten(points[:held]) + fit.pull_back(gradients[:held])).sum())
 
 
-def _match(
+def _match_in_subspace(
     current: Gaussian, scale: np.ndarray, points: np.ndarray, gradients: np.ndarray, rng: np.random.Generator
 ) -> Gaussian:
-    """The covariance C with C cov(gradient) C = cov(point), which minimises Fisher's divergence."""
     x, g = (points - points.mean(0)) / scale, (gradients - gradients.mean(0)) * scale
-    if len(scale) <= DENSE_UP_TO:
-        subspace = np.eye(len(scale))
-    else:
-        misfit = x + g
-        sketch = rng.standard_normal((_RANK // 2, len(x))) @ misfit
-        subspace = _orthonormal(np.vstack([current.basis, (sketch @ misfit.T) @ misfit]))
-    # A few imaginary draws from the current fit keep both matrices positive.
-    root = current.pull_back(subspace / scale)
-    prior = root @ root.T
-    x, g, weight = x @ subspace.T, g @ subspace.T, 1e-2
-    of_points, of_gradients = x.T @ x + weight * prior, g.T @ g + weight * _power(prior, -1)
+    misfit = x + g
+    sketch = rng.standard_normal((_RANK // 2, len(x))) @ misfit
+    subspace = _orthonormal(np.vstack([current.basis, (sketch @ misfit.T) @ misfit]))
+    old = current.pull_back(subspace / scale)
+    fit = _from_scaled_root(points.mean(0), scale, _match(x @ subspace.T, g @ subspace.T, old @ old.T))
+    return _centred(fit._replace(basis=fit.basis @ subspace), gradients)
+
+
+def _match(points: np.ndarray, gradients: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """The root of the covariance C with C cov(gradient) C = cov(point), which minimises Fisher's divergence."""
+    x, g = points - points.mean(0), gradients - gradients.mean(0)
+    # A hundredth of an imaginary draw from the old fit keeps both matrices positive.
+    of_points, of_gradients = x.T @ x + old / 100, g.T @ g + _power(old, -1) / 100
     half, inverse_half = _power(of_gradients, 0.5), _power(of_gradients, -0.5)
-    values, axes = np.linalg.eigh(inverse_half @ _power(half @ of_points @ half, 0.5) @ inverse_half)
-    fit = _from_subspace(points.mean(0), scale, subspace, np.maximum(values, 1e-14 * values[-1]), axes)
+    return _power(inverse_half @ _power(half @ of_points @ half, 0.5) @ inverse_half, 0.5)
+
+
+def _centred(fit: Gaussian, gradients: np.ndarray) -> Gaussian:
     return fit._replace(mean=fit.colour(fit.pull_back(gradients.mean(0))))
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtri, gammaln, logsumexp, ndtri
+from scipy.special import chdtri, gammaln, logsumexp, ndtri, softmax
 
 from likeliest._mcmc.chains import Chains, Run
 from likeliest._mcmc.gaussian import Gaussian, from_points
@@ -37,6 +37,10 @@ class Mixture:
         return points, values, values - self.log_density(points)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self.log_parts(points))
+
+    def log_parts(self, points: np.ndarray) -> np.ndarray:
+        """What each mode adds to the density, as (modes, points)."""
         size, nu, terms = points.shape[1], _HEAVY_DEGREES, []
         constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu / 2) + np.log(_HEAVY_SHARE)
         for share, gaussian in zip(self.shares, self.gaussians):
@@ -45,7 +49,7 @@ class Mixture:
                 np.log1p(-_HEAVY_SHARE) - distance / 2, constant - (nu + size) / 2 * np.log1p(distance / nu)
             )
             terms.append(np.log(share) - gaussian.log_volume + shapes)
-        return np.logaddexp.reduce(terms)
+        return np.array(terms)
 
 
 def quasi_random_points(gaussian: Gaussian, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,33 +73,32 @@ def _sobol_digits(size: int, count: int) -> np.ndarray:
     return (qmc.Sobol(size, rng=0).random(count) * 2**30).astype(np.int64)
 
 
-def fit_mixture(
-    posterior: Posterior, modes: Modes, rng: np.random.Generator, use_gradient: bool = True
-) -> tuple[Mixture, np.ndarray]:
-    """Widen each mode's Gaussian to what short chains find there. Also returns their draws."""
-    gaussians, draws = [], []
+def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, list[Chains]]:
+    """Widen each mode's Gaussian to what short chains find there. Also returns the chains, which can run on."""
+    gaussians, pilots = [], []
     for gaussian in modes.gaussians:
         peak = gaussian.mean if len(modes.gaussians) > 1 else modes.peak
-        chains = Chains(
-            posterior, gaussian, peak, 4, rng, most_steps=None if posterior.has_gradient and use_gradient else 0
-        )
+        chains = Chains(posterior, gaussian, peak, 4, rng)
         chains.warm_up(_PILOT_WARMUP)
-        draws.append(chains.run(_PILOT_DRAWS).points.reshape(-1, posterior.target.dimension))
         # The draws' own covariance has the full width, but costs accuracy if the fit is already close or they are few.
         is_close = chains.num_steps == 1 or posterior.target.dimension > 12
-        gaussians.append(chains.gaussian if is_close else from_points(draws[-1], chains.gaussian))
+        fit = chains.gaussian if is_close else from_points(np.vstack(chains.run(_PILOT_DRAWS).points), chains.gaussian)
+        gaussians.append(fit)
+        pilots.append(chains)
     shares = np.exp(modes.log_masses - logsumexp(modes.log_masses)) + 0.05 / len(gaussians)
-    return Mixture(gaussians, shares), np.vstack(draws)
+    return Mixture(gaussians, shares), pilots
 
 
 def cross_modes(
     target: Target, mixture: Mixture, num_chains: int, num_samples: int, thinning: int, rng: np.random.Generator
 ) -> Run:
     """Independence Metropolis chains, with enough proposals for each draw to make the draws nearly independent."""
-    weights = mixture.weighted_draws(target, 4096, rng)[2]
+    pilot = mixture.weighted_draws(target, 4096, rng)
+    weights = pilot[2]
+    chosen = rng.choice(len(weights), num_chains, p=softmax(weights))
     efficiency = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights)) / len(weights)
     repeats = thinning * int(min(np.ceil(4 / efficiency), _MOST_PROPOSALS_FOR_A_DRAW))
-    state = list(mixture.weighted_draws(target, num_chains, rng))
+    state = [found[chosen] for found in pilot]
     points, values, acceptance = [], [], []
     for _ in range(0, num_samples + 10, 10):
         proposals = [

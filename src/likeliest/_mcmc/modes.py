@@ -1,19 +1,18 @@
 """Finding a posterior's modes from dispersed starts, and a Gaussian for each."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from likeliest._jax.compiling import compiled
 from likeliest._mcmc.gaussian import Gaussian, laplace, standard
-from likeliest._mcmc.target import Posterior, Target, in_blocks, log_densities
+from likeliest._mcmc.target import LOW_DIMENSION, Posterior, batch_size, log_densities, values_and_gradients
+from likeliest._mcmc.validity import feasibility_slopes, rough_draws
 
 Slopes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points to their log densities and gradients."""
 
-_LOW_DIMENSION = 32
 _MEMORY = 10
 _MOST_MODES = 12
 _NEGLIGIBLE = 9.0  # a mode whose log mass is this far below the greatest is dropped
@@ -30,21 +29,12 @@ class Modes(NamedTuple):
     """A point of finite density: the heaviest mode, if any could be looked for."""
 
 
-@compiled
-def _values_and_gradients(target: Target, points: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return target.map(jax.value_and_grad(target.log_density), points)
-
-
-def _batch(target: Target) -> int:
-    return 16 if target.dimension <= _LOW_DIMENSION and not target.calls_python else 4
-
-
 def slopes_of(posterior: Posterior) -> Slopes | None:
     """By automatic differentiation, else by differences if the dimension is low, else not at all."""
     target, size = posterior.target, posterior.target.dimension
     if posterior.has_gradient:
-        return lambda points: in_blocks(_values_and_gradients, target, points, _batch(target))
-    if size > _LOW_DIMENSION:
+        return lambda points: values_and_gradients(target, points)
+    if size > LOW_DIMENSION:
         return None
 
     def by_differences(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,21 +47,44 @@ def slopes_of(posterior: Posterior) -> Slopes | None:
 
 
 def dispersed_starts(
-    log_density: Callable[[np.ndarray], np.ndarray], count: int, size: int, rng: np.random.Generator
+    posterior: Posterior, count: int, rng: np.random.Generator, near: Gaussian | None = None
 ) -> np.ndarray:
-    """Points of finite density, drawn about as widely as a whitened prior, and on other scales if that fails."""
-    found = np.empty((0, size))
+    """Points of finite density, drawn about as widely as ``near`` or a whitened prior, and sought if that fails."""
+    size = posterior.target.dimension
+    found, metric = np.empty((0, size)), near or standard(size, 0)
     for spread in (1.3, 1.3, 1.3, *np.tile([0.3, 1, 3, 0.01, 10], 8)):
-        points = spread * rng.standard_normal((count, size))
-        found = np.vstack([found, points[np.isfinite(log_density(points))]])
+        points = metric.colour(spread * rng.standard_normal((count, size)))
+        if posterior.has_mixture and not near and not len(found):  # its parts may lie anywhere
+            points = rough_draws(posterior, count, rng)
+        found = np.vstack([found, points[np.isfinite(posterior.densities(points))]])
         if len(found) >= count:
+            break
+    for points in () if len(found) else _search(posterior, rng, is_thorough=not near):
+        if len(found := points[np.isfinite(log_densities(posterior.target, points))]):
             break
     if not len(found):
         raise ValueError(
             "The model's log density is NaN or infinite at every starting point tried. Check that the data have no "
-            "missing values and lie in the likelihood's support, and that the priors keep every parameter valid."
+            "missing values and lie in the likelihood's support, that no index is out of range, and that the priors "
+            "keep every parameter valid."
         )
     return np.resize(found, (count, size))
+
+
+def _search(posterior: Posterior, rng: np.random.Generator, is_thorough: bool) -> Iterator[np.ndarray]:
+    """Points that bring the data inside their supports, by ever smaller margins; then very many of the prior's."""
+    target = posterior.target
+    if posterior.has_gradient and (is_thorough or posterior.whole_model is not posterior.call):
+        slopes, metric = feasibility_slopes(posterior), standard(target.dimension, 0)
+        points = rng.standard_normal((batch_size(target), target.dimension))
+        for margin in 0.1 ** np.arange(13):
+            with np.errstate(all="ignore"):
+                points = _climb(functools.partial(slopes, margin), metric, points, 200)[0]
+            yield points
+    if is_thorough:
+        yield rough_draws(
+            posterior, 1024 if target.calls_python else 2**26 // (256 + target.data_size + target.dimension) + 1, rng
+        )
 
 
 def _climb(slopes: Slopes, metric: Gaussian, points: np.ndarray, most_steps: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,14 +128,9 @@ def _climb(slopes: Slopes, metric: Gaussian, points: np.ndarray, most_steps: int
 def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, near: Gaussian | None = None) -> Modes:
     """Climb from dispersed starts, ``effort`` times as many as usual, drawn about ``near`` if it is given."""
     target, slopes = posterior.target, slopes_of(posterior)
-    metric, count = near or standard(target.dimension), effort * _batch(target)
+    metric, count = near or standard(target.dimension), effort * batch_size(target)
     if slopes is None:
-        return Modes(
-            [metric],
-            np.zeros(1),
-            False,
-            dispersed_starts(lambda x: log_densities(target, x), 1, target.dimension, rng)[0],
-        )
+        return Modes([metric], np.zeros(1), False, dispersed_starts(posterior, 1, rng)[0])
 
     def fit(mode: np.ndarray) -> Gaussian:
         return laplace(lambda points: slopes(points)[1], mode, rng)
@@ -138,12 +146,9 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, 
         return _climb(slopes, fit(point[0]), point, 100)[1][0] - before[0] < 1e-4
 
     with np.errstate(all="ignore"):
-        points, best = (
-            metric.colour(dispersed_starts(lambda x: slopes(metric.colour(x))[0], count, target.dimension, rng)),
-            -np.inf,
-        )
+        points, best = dispersed_starts(posterior, count, rng, near), -np.inf
         # Each round climbs in the metric of the last one's fit, which undoes bad scaling.
-        for most_steps in (25, 50, 100, 200, 400):
+        for most_steps in (25, 50, 100, 200, 400, 400):
             points, values = _climb(slopes, metric, points, most_steps)
             peak, gain, best = points[values.argmax()], values.max() - best, values.max()
             if gain < 0.01:

@@ -11,7 +11,7 @@ from numpyro.infer.hmc import hmc
 from likeliest._jax.compiling import compiled
 from likeliest._jax.seeds import as_key, key_bits
 from likeliest._mcmc.chains import Progress, Run, join
-from likeliest._mcmc.diagnostics import stickiness
+from likeliest._mcmc.diagnostics import repeats_for, stickiness
 from likeliest._mcmc.gaussian import Gaussian
 from likeliest._mcmc.target import Target
 
@@ -69,7 +69,7 @@ def run_nuts(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Run:
-    """One chain from each start, in the gaussian's coordinates. ``counts`` are of warm-up, draws and thinning."""
+    """One chain from each start, in the Gaussian's coordinates. ``counts`` are of warm-up, draws and thinning."""
     num_warmup, num_samples, thinning = counts
     states = [
         _start(target, gaussian, white, key_bits(rng), acceptance, num_warmup=num_warmup)
@@ -94,13 +94,6 @@ def run_nuts(
 
     repeats = 1
     if num_warmup:
-        warmup = run(num_warmup, 1).points
-        if num_warmup >= 100:
-            repeats = int(
-                np.clip(
-                    np.round(np.log(0.2) / np.log(np.clip(stickiness(warmup[num_warmup // 2 :]), 0.01, 0.99))),
-                    1,
-                    _MOST_REPEATS,
-                )
-            )
+        settled = run(num_warmup, 1).points[num_warmup // 2 :]
+        repeats = repeats_for(stickiness(settled), 0.2, _MOST_REPEATS) if num_warmup >= 100 else 1
     return run(num_samples, repeats * thinning)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions.transforms import biject_to
+from jax.flatten_util import ravel_pytree
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
@@ -19,10 +19,11 @@ from likeliest._mcmc.chains import PCN_ACCEPTANCE, QUARTER_TURN, Chains, excess_
 from likeliest._mcmc.gaussian import Gaussian, standard
 from likeliest._mcmc.modes import dispersed_starts, find_modes
 from likeliest._mcmc.posterior import read_posterior
-from likeliest._mcmc.target import Posterior, log_densities
+from likeliest._mcmc.target import Posterior
 from likeliest._mcmc.transitions import State, pcn_step
+from likeliest._mcmc.validity import require_valid
 
-_START_ATTEMPTS = 100
+_STARTS = 64
 
 
 class PCNAdaptState(NamedTuple):
@@ -30,15 +31,20 @@ class PCNAdaptState(NamedTuple):
 
     step_size: Array
     """The angle of a step, whose squared sine is 2 delta."""
+    gaussian: Gaussian
+    """It is in the state, and not in the kernel, because ``MCMC`` reuses compiled steps on other data."""
 
 
 class PCNState(NamedTuple):
     """The state of one chain. Any field can be named in ``extra_fields``."""
 
     i: Array
-    z: Array
-    """All the parameters as one vector, with Gaussian priors whitened and the rest unconstrained."""
+    z: dict[str, Array]
+    """The unconstrained value of each latent site, as for NumPyro's kernels."""
+    point: Array
+    """All the parameters as one vector, with Gaussian priors whitened."""
     potential_energy: Array
+    num_steps: Array
     accept_prob: Array
     mean_accept_prob: Array
     diverging: Array
@@ -46,6 +52,14 @@ class PCNState(NamedTuple):
     """How many proposals so far were rejected because the density was NaN."""
     adapt_state: PCNAdaptState
     rng_key: Array
+
+
+class _Start(NamedTuple):
+    """What all chains on the same data share: the tuning, and points to start from."""
+
+    tuning: PCNAdaptState
+    points: Any
+    log_densities: Any
 
 
 class PCN(MCMCKernel):
@@ -82,7 +96,7 @@ class PCN(MCMCKernel):
             raise ValueError(f"delta must satisfy 0 < delta <= 1/2, not {delta!r}. Leave it out to have it tuned.")
         self._model, self._delta = model, delta
         self._sample_fn: Any = None  # MCMC calls init again before resuming if this is None
-        self._fit: tuple[Posterior, Gaussian, float, np.ndarray] | None = None
+        self._fit: tuple[Posterior, int, _Start] | None = None
 
     @property
     def model(self) -> Callable[..., Any]:
@@ -102,24 +116,23 @@ class PCN(MCMCKernel):
     def _posterior(self, model_args: tuple, model_kwargs: dict[str, Any] | None) -> Posterior:
         return read_posterior(self._model, model_args, model_kwargs or {})
 
-    def _fitted(self, posterior: Posterior, num_warmup: int) -> tuple[Gaussian, float, np.ndarray]:
-        """The gaussian, the first angle, and a point of finite density; the same for all chains on the same data."""
-        size, rng = posterior.target.dimension, np.random.default_rng(0)
-        angle = QUARTER_TURN / 4 if self._delta is None else float(np.arcsin(np.sqrt(2 * self._delta)))
+    def _start(self, posterior: Posterior) -> _Start:
+        target, rng = posterior.target, np.random.default_rng(0)
+        angle = QUARTER_TURN / 4 if self._delta is None else np.arcsin(np.sqrt(2 * self._delta))
+        tuning = PCNAdaptState(np.float64(angle), standard(target.dimension, 0))
         if posterior.is_abstract:
-            return standard(size, 0), angle, np.zeros(size)
-        if self._delta is not None or not num_warmup:
-            return (
-                standard(size, 0),
-                angle,
-                dispersed_starts(functools.partial(log_densities, posterior.target), 1, size, rng)[0],
-            )
-        modes = find_modes(posterior, rng)
-        if len(modes.gaussians) > 1:  # a Gaussian about one mode would hide the others from R-hat
-            return standard(size, 0), angle, modes.peak
-        chains = Chains(posterior, modes.gaussians[0], modes.peak, 4, rng, most_steps=0)
-        chains.warm_up(min(num_warmup, 300))
-        return chains.gaussian, chains.angle, chains.points[0]
+            points = rng.standard_normal((_STARTS, target.dimension))
+            return _Start(tuning, points, target.map(target.log_density, points))
+        require_valid(posterior)
+        modes = find_modes(posterior, rng) if self._num_warmup else None
+        if modes and len(modes.gaussians) == 1:  # a Gaussian about one mode would hide the others from R-hat
+            chains = Chains(posterior, modes.gaussians[0], modes.peak, 4, rng, most_steps=0)
+            chains.warm_up(min(self._num_warmup, 300))
+            tuning = PCNAdaptState(np.float64(chains.angle), chains.gaussian)
+            points = chains.disperse(chains.gaussian, chains.points[0], _STARTS)
+        else:
+            points = dispersed_starts(posterior, _STARTS, rng)
+        return _Start(tuning, points, posterior.densities(points))
 
     def init(
         self,
@@ -129,87 +142,71 @@ class PCN(MCMCKernel):
         model_args: tuple = (),
         model_kwargs: dict[str, Any] | None = None,
     ) -> PCNState:
-        with jax.core.eval_context():  # the data are concrete even when chains are mapped over
-            posterior = self._posterior(model_args, model_kwargs)
-            if self._fit is None or posterior.is_abstract or not _same(self._fit[0], posterior):
-                self._fit = posterior, *self._fitted(posterior, num_warmup)
-        _, gaussian, angle, safe_point = self._fit
         self._num_warmup = num_warmup if self._delta is None else 0
         self._sample_fn = self.sample
-        is_single = is_prng_key(rng_key)
-        given = None if init_params is None else self._locate(posterior, init_params, is_single)
-        return (_start if is_single else _start_each)(posterior.target, gaussian, rng_key, angle, safe_point, given)
-
-    def _locate(self, posterior: Posterior, init_params: dict[str, Array], is_single: bool) -> Array:
-        missing = [name for name in posterior.shapes if name not in init_params]
+        with jax.core.eval_context():  # the data are concrete even when chains are mapped over
+            posterior = self._posterior(model_args, model_kwargs)
+            if (
+                not self._fit
+                or posterior.is_abstract
+                or self._fit[1] != num_warmup
+                or not _same(self._fit[0], posterior)
+            ):
+                self._fit = posterior, num_warmup, self._start(posterior)
+        missing = [repr(name) for name in posterior.shapes if init_params is not None and name not in init_params]
         if missing:
-            raise ValueError(
-                f"init_params has no value for {', '.join(map(repr, missing))}. Give one for every latent site."
-            )
-
-        def locate(values: dict[str, Array]) -> Array:
-            return posterior.locate(
-                lambda site: biject_to(site["fn"].support)(jnp.asarray(values[site["name"]], float))
-            )
-
-        return locate(init_params) if is_single else jax.vmap(locate)(init_params)
+            raise ValueError(f"init_params has no value for {', '.join(missing)}. Give one for every latent site.")
+        begin = functools.partial(_begin, posterior, self._fit[2])
+        return (
+            begin(rng_key, init_params) if is_prng_key(rng_key) else posterior.target.map(begin, rng_key, init_params)
+        )
 
     def sample(self, state: PCNState, model_args: tuple, model_kwargs: dict[str, Any]) -> PCNState:
-        assert self._fit is not None
-        target, gaussian = self._posterior(model_args, model_kwargs).target, self._fit[1]
-        step = functools.partial(_step, excess_over(gaussian, target.log_density), gaussian, self._num_warmup)
-        return step(state) if state.z.ndim == 1 else target.map(step, state)
+        posterior = self._posterior(model_args, model_kwargs)
+        step = functools.partial(_step, posterior, self._num_warmup)
+        return step(state) if state.point.ndim == 1 else posterior.target.map(step, state)
 
-    def postprocess_fn(self, model_args: tuple, model_kwargs: dict[str, Any]) -> Callable[[Array], dict[str, Array]]:
-        return lambda point: self._posterior(model_args, model_kwargs).target.evaluate(point).values
+    def postprocess_fn(self, model_args: tuple, model_kwargs: dict[str, Any]) -> Callable[..., dict[str, Array]]:
+        return lambda z: _constrain(self._posterior(model_args, model_kwargs), z)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sample_fn": None, "_fit": None}
 
 
 def _same(first: Posterior, second: Posterior) -> bool:
+    if first.is_abstract or second.is_abstract:
+        return False
     (leaves, structure), (others, other_structure) = jax.tree.flatten(first.target), jax.tree.flatten(second.target)
     return operator.eq(structure, other_structure) and all(
         np.array_equal(a, b, equal_nan=True) for a, b in zip(leaves, others)
     )
 
 
-@jax.jit
-def _start(
-    target: Any, gaussian: Gaussian, rng_key: Array, angle: float, safe_point: Any, given: Array | None
-) -> PCNState:
-    """A draw from the gaussian, pulled towards the safe point until its density is finite."""
+def _constrain(posterior: Posterior, z: dict[str, Array]) -> dict[str, Array]:
+    point = ravel_pytree([jnp.asarray(z[name], float) for name in posterior.shapes])[0]
+    return Posterior(posterior.call, centred=posterior.shapes).target.evaluate(point).values
+
+
+def _begin(posterior: Posterior, start: _Start, rng_key: Array, given: dict[str, Array] | None) -> PCNState:
+    """At the point given, if its density is finite, and otherwise at one of the starts."""
     rng_key, start_key = jax.random.split(rng_key)
-    point = gaussian.colour(jax.random.normal(_own_key(start_key), safe_point.shape)) if given is None else given
-
-    def retreat(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        attempt, point, _ = carry
-        point = jnp.where(attempt == 0, point, (point + safe_point) / 2)
-        return attempt + 1, point, target.log_density(point)
-
-    _, point, value = jax.lax.while_loop(
-        lambda c: ~jnp.isfinite(c[2]) & (c[0] < _START_ATTEMPTS),
-        retreat,
-        (jnp.zeros((), int), point, jnp.full((), jnp.nan)),
-    )
-    zero, count = jnp.zeros(()), jnp.zeros((), int)
-    return PCNState(count, point, -value, zero, zero, jnp.zeros((), bool), count, PCNAdaptState(zero + angle), rng_key)
+    chosen = jnp.where(jnp.isfinite(start.log_densities), jax.random.uniform(start_key, (_STARTS,)), -1).argmax()
+    point, value = jnp.asarray(start.points)[chosen], jnp.asarray(start.log_densities)[chosen]
+    if given is not None:
+        values = _constrain(posterior, given)
+        own = posterior.locate(lambda site: values[site["name"]])
+        at_own = posterior.target.log_density(own)
+        point, value = jnp.where(jnp.isfinite(at_own), own, point), jnp.where(jnp.isfinite(at_own), at_own, value)
+    zero, count, tuning = jnp.zeros(()), jnp.zeros((), int), jax.tree.map(jnp.asarray, start.tuning)
+    z = posterior.unconstrained(point)
+    return PCNState(count, z, point, -value, count + 1, zero, zero, jnp.zeros((), bool), count, tuning, rng_key)
 
 
-def _start_each(
-    target: Any, gaussian: Gaussian, rng_keys: Array, angle: float, safe_point: Any, given: Array | None
-) -> PCNState:
-    return target.map(lambda key, point: _start(target, gaussian, key, angle, safe_point, point), rng_keys, given)
-
-
-def _own_key(rng_key: Array) -> Array:
-    return as_key(jax.random.key_data(rng_key)[:2])
-
-
-def _step(excess: Any, gaussian: Gaussian, num_warmup: int, state: PCNState) -> PCNState:
+def _step(posterior: Posterior, num_warmup: int, state: PCNState) -> PCNState:
     # The key's bits are advanced by the library's generator, which is much cheaper here than JAX's default.
-    next_key, step_key = jax.random.split(_own_key(state.rng_key))
-    white, angle = gaussian.whiten(state.z), state.adapt_state.step_size
+    next_key, step_key = jax.random.split(as_key(jax.random.key_data(state.rng_key)[:2]))
+    angle, gaussian = state.adapt_state
+    white, excess = gaussian.whiten(state.point), excess_over(gaussian, posterior.target.log_density)
     moved, info = pcn_step(step_key, State(white, jnp.square(white).sum() / 2 - state.potential_energy), excess, angle)
     has_moved = (moved.position != white).any()
     if num_warmup:
@@ -217,16 +214,20 @@ def _step(excess: Any, gaussian: Gaussian, num_warmup: int, state: PCNState) -> 
         angle = jnp.minimum(angle * jnp.exp(gain * (info.accept_prob - PCN_ACCEPTANCE)), QUARTER_TURN)
     since = jnp.where(state.i < num_warmup, state.i, state.i - num_warmup) + 1
     bits = jnp.resize(jax.random.key_data(next_key), jax.random.key_data(state.rng_key).shape)
-    return PCNState(
-        state.i + 1,
-        jnp.where(has_moved, gaussian.colour(moved.position), state.z),
-        jnp.where(has_moved, jnp.square(moved.position).sum() / 2 - moved.excess, state.potential_energy),
-        info.accept_prob,
-        state.mean_accept_prob + (info.accept_prob - state.mean_accept_prob) / since,
-        state.diverging,
-        state.nan_proposals + jnp.isnan(info.log_ratio),
-        PCNAdaptState(angle),
-        bits
-        if state.rng_key.dtype == np.uint32
-        else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(state.rng_key)),
+    if state.rng_key.dtype != np.uint32:
+        bits = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(state.rng_key))
+    point = jnp.where(has_moved, gaussian.colour(moved.position), state.point)
+    energy = jnp.square(moved.position).sum() / 2 - moved.excess
+    return state._replace(
+        i=state.i + 1,
+        z=posterior.unconstrained(point),
+        point=point,
+        potential_energy=jnp.where(
+            has_moved, jnp.square(moved.position).sum() / 2 - moved.excess, state.potential_energy
+        ),
+        accept_prob=info.accept_prob,
+        mean_accept_prob=state.mean_accept_prob + (info.accept_prob - state.mean_accept_prob) / since,
+        nan_proposals=state.nan_proposals + jnp.isnan(info.log_ratio),
+        adapt_state=PCNAdaptState(angle, gaussian),
+        rng_key=bits,
     )

@@ -1,5 +1,6 @@
 """Posterior draws by whichever kernel suits the model."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,23 +14,28 @@ from likeliest._data.checks import check_choice, check_count
 from likeliest._jax.compiling import compiled
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
-from likeliest._mcmc.chains import Chains, Run
+from likeliest._mcmc.chains import MOST_STEPS, Chains, Run
 from likeliest._mcmc.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from likeliest._mcmc.gaussian import standard
 from likeliest._mcmc.mixture import cross_modes, fit_mixture
 from likeliest._mcmc.modes import dispersed_starts, find_modes
 from likeliest._mcmc.nuts import run_nuts
 from likeliest._mcmc.target import Posterior, Target, in_blocks, log_densities
+from likeliest._mcmc.tempering import ISLANDS, temper
+from likeliest._mcmc.tree import build_tree
+from likeliest._mcmc.validity import refuse_rounded, require_valid
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-_MOST_STEPS = {"auto": None, "hmc": None, "langevin": 1, "pcn": 0}
+_STEPS = {"langevin": 1, "pcn": 0}
 _FAR_FROM_GAUSSIAN = 24  # gradient steps in a quarter turn
 _STICKY = 0.85
 _RETRIES, _MOST_WORK = 3, 512  # the latter in gradients for each draw
 _NUTS_ACCEPTANCE = (0.9, 0.99)  # above NumPyro's default, since only awkward posteriors get this far
 _GOOD_ESS_SHARE = 0.35
+_SPARSE = 8.0  # the standard deviation of a log
+_MOST_CHAINS, _MOST_NUMBERS = 4096, 10**9
 
 
 class Settings(NamedTuple):
@@ -89,6 +95,7 @@ def sample_posterior(
     xarray.DataTree
         ArviZ's groups ``posterior``, ``sample_stats`` and ``observed_data``. The attributes ``kernel``,
         ``converged``, ``r_hat`` and ``ess`` of ``posterior`` say what was used and how well it did.
+        A site named ``"a/b"``, as by ``handlers.scope``, is the variable ``"a.b"``, since xarray forbids the slash.
 
     Warns
     -----
@@ -142,17 +149,17 @@ def read_settings(
     kernel: str, num_warmup: int, num_samples: int, num_chains: int, thinning: int, progress_bar: bool
 ) -> Settings:
     """Check the arguments. In the result, ``num_samples`` counts the draws that are kept."""
-    check_choice("kernel", kernel, [*_MOST_STEPS, "nuts"])
+    check_choice("kernel", kernel, ["auto", "hmc", "langevin", "pcn", "nuts"])
     thinning = check_count("thinning", thinning)
     kept = check_count("num_samples", num_samples, least=thinning) // thinning
-    return Settings(
-        kernel,
-        check_count("num_warmup", num_warmup, 0),
-        kept,
-        check_count("num_chains", num_chains),
-        thinning,
-        progress_bar,
-    )
+    num_warmup, num_chains = check_count("num_warmup", num_warmup, 0), check_count("num_chains", num_chains)
+    if num_chains > _MOST_CHAINS:
+        raise ValueError(f"num_chains is {num_chains:,}, and the limit is {_MOST_CHAINS:,}. Run fewer, longer chains.")
+    if num_chains * (num_warmup + kept * thinning) > _MOST_NUMBERS:
+        raise ValueError(
+            f"num_chains * (num_warmup + num_samples) is above the limit of {_MOST_NUMBERS:,} draws. Ask for fewer."
+        )
+    return Settings(kernel, num_warmup, kept, num_chains, thinning, progress_bar)
 
 
 def convergence_message(attempt: Attempt) -> str:
@@ -165,6 +172,13 @@ def convergence_message(attempt: Attempt) -> str:
 
 def best_attempt(posterior: Posterior, settings: Settings, rng: np.random.Generator) -> Attempt:
     """The first run that is good, or else the least bad."""
+    size = posterior.target.dimension
+    if settings.num_chains * (settings.num_warmup + settings.num_samples) * (size + 8) > _MOST_NUMBERS:
+        raise ValueError(
+            f"So many draws of {size:,} parameters would take more than the limit of {_MOST_NUMBERS:,} numbers. "
+            "Lower num_samples, num_warmup or num_chains, or raise thinning."
+        )
+    require_valid(posterior)
     attempts = []
     with tqdm(
         total=settings.num_warmup + settings.num_samples, delay=1, disable=not settings.progress_bar, leave=False
@@ -174,7 +188,9 @@ def best_attempt(posterior: Posterior, settings: Settings, rng: np.random.Genera
             attempts.append(Attempt(name, sampled, run, diagnosis._replace(problems=diagnosis.problems + doubts)))
             # So few draws cannot show a good kernel from a bad one.
             is_short = run.stats["lp"].size < 400 or settings.num_samples < 200
-            is_good = not diagnosis.problems and diagnosis.ess >= _GOOD_ESS_SHARE * run.stats["lp"].size
+            is_good = not diagnosis.problems and (
+                name == "tempering" or diagnosis.ess >= _GOOD_ESS_SHARE * run.stats["lp"].size
+            )
             if is_good or (is_short and not run.stats["diverging"].any()):
                 return attempts[-1]
     return min(attempts, key=lambda attempt: (len(attempt.diagnosis.problems), -np.nan_to_num(attempt.diagnosis.ess)))
@@ -194,25 +210,32 @@ def _runs(
         bar.set_description_str(name, refresh=False)
         bar.update(-bar.n)
 
+    def crossing(doubts: list[str]) -> tuple[str, Posterior, Run, list[str]]:
+        mixture, _ = fit_mixture(posterior, modes, rng)
+        run = cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng)
+        return "mixture", posterior, run, doubts
+
+    if (
+        settings.kernel == "auto"
+        and posterior.has_mixture
+        and not posterior.improper
+        and posterior.target.dimension <= 16
+    ):
+        with contextlib.suppress(ValueError):  # the prior's draws cannot reach the posterior
+            yield "tempering", posterior, _by_tempering(posterior, num_chains, num_samples, rng), []
+
     modes = find_modes(posterior, rng)
     doubts = [
         f"the posterior has at least {len(modes.gaussians)} separate modes, "
         "and the chains may not visit each in proportion"
     ] * (len(modes.gaussians) > 1)
-    if doubts and (settings.kernel == "auto" or kernel == "pcn"):
+    if doubts and settings.kernel == "auto":
         modes = find_modes(posterior, rng, effort=4)
-        mixture, _ = fit_mixture(posterior, modes, rng)
-        yield (
-            "mixture",
-            posterior,
-            cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng),
-            doubts * (not modes.is_complete),
-        )
+        yield crossing(doubts * (not modes.is_complete))
 
-    chains = Chains(posterior, modes.gaussians[0], modes.peak, num_chains, rng, _MOST_STEPS.get(kernel))
-    if kernel == "auto" and chains.has_walls and not doubts:  # gradients cannot see a wall
-        mixture, _ = fit_mixture(posterior, modes, rng, use_gradient=False)
-        yield "mixture", posterior, cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng), []
+    chains = Chains(posterior, modes.gaussians[0], modes.peak, num_chains, rng, _STEPS.get(kernel, MOST_STEPS))
+    if settings.kernel == "auto" and chains.has_walls and not doubts:
+        yield crossing([])
     is_workable = True
     if kernel != "nuts":
         begin(name := "hmc" if kernel == "auto" else kernel)
@@ -233,15 +256,16 @@ def _runs(
             if chains.num_steps * chains.repeats > _MOST_WORK * thinning:
                 break
             begin(name)
+        # The log of a sparse share has a long tail and a sharp shoulder, and no one step suits both.
+        if (chains.gaussian.scale[np.isin(posterior.names, posterior.in_logs)] > _SPARSE).any():
+            yield from tempering()
 
     def nuts(is_centred: bool, acceptance: float) -> tuple[str, Posterior, Run, list[str]]:
         begin("nuts")
         sampled, gaussian, starts = posterior, chains.gaussian, chains.points
         if is_centred:
             sampled, gaussian = posterior.as_written(), standard(starts.shape[1], 0)
-            starts = dispersed_starts(
-                functools.partial(log_densities, sampled.target), num_chains, starts.shape[1], rng
-            )
+            starts = dispersed_starts(sampled, num_chains, rng)
         counts = num_warmup, num_samples, thinning
         return "nuts", sampled, run_nuts(sampled.target, gaussian, starts, counts, acceptance, rng, bar.update), doubts
 
@@ -252,26 +276,34 @@ def _runs(
             yield nuts(is_centred, acceptance)
 
 
+def _by_tempering(posterior: Posterior, num_chains: int, num_samples: int, rng: np.random.Generator) -> Run:
+    """Particles that were drawn from the prior and moved to the posterior, as chains."""
+    count = num_chains * num_samples
+    particles = np.vstack(temper(posterior, None, max(1024, 2 ** (2 * count // ISLANDS).bit_length()), rng).points)
+    # Their order is kept, so that relatives are neighbours and the diagnostics can see them.
+    points = particles[np.arange(count) * len(particles) // count]
+    lp = log_densities(posterior.target, points).reshape(num_chains, -1).T
+    return Run(
+        points.reshape(num_chains, num_samples, -1).swapaxes(0, 1), {"lp": lp, "diverging": np.zeros_like(lp, bool)}
+    )
+
+
 @compiled
-def _groups(target: Target, points: jax.Array, *, with_likelihood: bool) -> tuple[dict, dict, dict]:
+def _groups(target: Target, points: jax.Array, *, with_likelihood: bool) -> tuple[dict, dict, dict, dict]:
     found = target.map(target.evaluate, points)
     # The data are the same at every point; one copy is kept, with an axis that lets blocks be joined.
-    return (
-        found.values,
-        found.pointwise if with_likelihood else {},
-        {name: value[:1] for name, value in found.observed.items()},
-    )
+    observed = {name: value[:1] for name, value in found.observed.items()}
+    return found.values, found.pointwise if with_likelihood else {}, observed, found.is_rounded
 
 
 def to_datatree(attempt: Attempt, log_likelihood: bool, data: dict[str, np.ndarray] | None = None) -> "DataTree":
     """The draws in the model's own terms, for ArviZ. ``data`` are observations that the model holds as a factor."""
-    from arviz_base import from_dict
-
     posterior, (points, stats), (r_hat, ess, problems) = attempt.posterior, attempt.run, attempt.diagnosis
     draws, chains, size = points.shape
-    values, pointwise, observed = in_blocks(
+    values, pointwise, observed, is_rounded = in_blocks(
         _groups, posterior.target, points.reshape(-1, size), 200, with_likelihood=log_likelihood
     )
+    refuse_rounded(is_rounded)
 
     def by_chain(group: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {name: value.reshape(draws, chains, *value.shape[1:]).swapaxes(0, 1) for name, value in group.items()}
@@ -282,13 +314,7 @@ def to_datatree(attempt: Attempt, log_likelihood: bool, data: dict[str, np.ndarr
         "observed_data": {name: value[0] for name, value in observed.items()} | (data or {}),
         "log_likelihood": by_chain(pointwise),
     }
-    taken = {*values, *observed, "chain", "draw"}  # xarray does not let a dimension share a variable's name
-    dims = {
-        name: [f"{dim}_dim" if dim in taken else dim for dim in found]
-        for name, found in posterior.dims.items()
-        if found
-    }
-    tree = from_dict({name: group for name, group in groups.items() if group}, dims=dims)
+    tree = build_tree(groups, posterior.dims)
     tree["posterior"].attrs |= {
         "inference_library": "likeliest",
         "kernel": attempt.kernel,

@@ -10,30 +10,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array
-from jax.nn import log_sigmoid
-from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import gammaln
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from numpyro import handlers
-from numpyro.distributions.transforms import biject_to
 
 from likeliest._jax.compiling import compiled
 from likeliest._jax.seeds import as_key, example_key, key_bits
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.evaluate import pad_rows
-from likeliest._laws.protocol import Shape
-from likeliest._laws.running import Site, from_prior, is_factor, run_model, site_log_density, site_shape
+from likeliest._laws.running import Site, is_factor, run_model, site_log_density, site_shape
+from likeliest._mcmc.charts import Chart, InLogs, Pushed, Unconstrained, Whitened, chart_of, has_mixture, plain_chart
 
+LOW_DIMENSION = 32
 _PRIOR_BLOCK = 1024
-_LARGEST_LOG = 230.0
-_HALF_LOG_TAU = math.log(2 * math.pi) / 2
 
 
 class Evaluation(NamedTuple):
-    """The model at one point."""
+    """The model at one point. Compiled code drops the work of the fields that it does not read."""
 
     log_prior: Array
     log_likelihood: Array
@@ -42,7 +37,9 @@ class Evaluation(NamedTuple):
     observed: dict[str, Array]
     pointwise: dict[str, Array]
     prior_shapers: dict[str, Array]
-    """A summary of each Gaussian prior's parameters, to tell whether other latents affect them."""
+    """A summary of each whitened or transformed prior's parameters, to tell whether other latents affect them."""
+    is_rounded: dict[str, Array]
+    """Whether each latent is about to be lost in the edge of its support."""
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +55,10 @@ class Target:
         found = self.evaluate(point)
         return found.log_prior + found.log_likelihood
 
+    @property
+    def data_size(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self))
+
     def map(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """``function`` over the first axis of ``arrays``."""
         return jax.lax.map(lambda row: function(*row), arrays) if self.calls_python else jax.vmap(function)(*arrays)
@@ -68,67 +69,8 @@ def _with_term(evaluate: Traced, term: Callable[[dict[str, Array]], Array], poin
     return found._replace(log_likelihood=found.log_likelihood + term(found.values))
 
 
-class _Gaussian(NamedTuple):
-    loc: Array
-    root: Array
-    is_matrix: bool
-
-    def forward(self, white: Array) -> Array:
-        return self.loc + ((self.root @ white[..., None])[..., 0] if self.is_matrix else self.root * white)
-
-    def inverse(self, value: Array) -> Array:
-        if not self.is_matrix:
-            return (value - self.loc) / self.root
-        root = jnp.broadcast_to(self.root, (*value.shape, value.shape[-1]))
-        return solve_triangular(root, (value - self.loc)[..., None], lower=True)[..., 0]
-
-
-def _gaussian_prior(site: Site) -> _Gaussian | None:
-    core = safe.unwrap(site["fn"], masks=False)
-    if site["scale"] is None and type(core).log_prob is dist.Normal.log_prob:
-        return _Gaussian(core.loc, core.scale, False)
-    if site["scale"] is None and type(core) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):
-        return _Gaussian(core.loc, core.scale_tril, True)
-    return None
-
-
-def _bijection(site: Site) -> Any:
-    name, fn = site["name"], site["fn"]
-    if safe.is_discrete(fn) or isinstance(safe.unwrap(fn), dist.Delta):
-        raise ValueError(
-            f"The latent site {name!r} is discrete, and only continuous parameters can be sampled. "
-            "Sum it out, for example with MixtureSameFamily, or observe it."
-        )
-    try:
-        return biject_to(safe.true_support(fn))
-    except NotImplementedError:
-        raise ValueError(
-            f"The latent site {name!r} has a support that NumPyro cannot map to the real line. Reparameterise it."
-        ) from None
-
-
-def _log_prior_on_the_line(site: Site, piece: Array) -> Array | None:
-    """For priors such as Gamma(0.001, 0.001), which hold real mass where the value itself underflows."""
-    core = safe.unwrap(site["fn"], masks=False)
-    if site["scale"] is None and type(core) in (dist.Gamma, dist.InverseGamma):
-        log_value = (piece if type(core) is dist.Gamma else -piece) + jnp.log(core.rate)
-        return core.concentration * log_value - jnp.exp(log_value) - gammaln(1.0 * core.concentration)
-    if site["scale"] is None and type(core) is dist.Beta:
-        a, b = 1.0 * core.concentration1, 1.0 * core.concentration0
-        return a * log_sigmoid(piece) + b * log_sigmoid(-piece) - (gammaln(a) + gammaln(b) - gammaln(a + b))
-    return None
-
-
-def _draw_on_the_line(site: Site, key: Array) -> Array:
-    """A draw from a prior that :func:`_log_prior_on_the_line` knows."""
-    core, shape = safe.unwrap(site["fn"], masks=False), site_shape(site)
-    if type(core) is dist.Beta:
-        above, below = jax.random.split(key)
-        return jax.random.loggamma(above, core.concentration1, shape) - jax.random.loggamma(
-            below, core.concentration0, shape
-        )
-    log_value = jax.random.loggamma(key, core.concentration, shape) - jnp.log(core.rate)
-    return log_value if type(core) is dist.Gamma else -log_value
+def _without_likelihood(evaluate: Traced, point: Array) -> Evaluation:
+    return evaluate(point)._replace(log_likelihood=jnp.zeros(()))
 
 
 class Posterior:
@@ -140,40 +82,58 @@ class Posterior:
 
     def __init__(self, call: Callable[[], Any], centred: Collection[str] = ()) -> None:
         self.call, self.centred = call, centred
-        self.shapes: dict[str, Shape] = {}
+        self.whole_model = call
+        """The model with all its data. It is run only to explain a density that is NaN, or zero at every start."""
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """Of each latent site's piece of the vector."""
         self.dims: dict[str, list[str]] = {}
         self.improper: list[str] = []
         self.unnormalised: list[str] = []
         """The observed sites whose density lacks its constant."""
-        self.scanned: dict[str, Any] = {}
-        """The bijections of latents inside NumPyro's ``scan``, which must be given all their steps beforehand."""
+        self.not_gaussian: list[str] = []
+        self.in_logs: list[str] = []
+        self.has_mixture = False
+        self._scanned: dict[str, Unconstrained] = {}
+        """Latents inside NumPyro's ``scan``, which must be given all their steps beforehand."""
         jax.eval_shape(lambda: self._survey())
         if not self.shapes:
             raise ValueError(
                 "The model has no parameters to sample: every site is observed. Give it a site with a prior."
             )
-        dimension = sum(map(math.prod, self.shapes.values()))
-        self._traced = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
-        self.target = Target(self._traced, dimension, self._traced.calls_python)
+        self.names = np.repeat(list(self.shapes), [math.prod(shape) for shape in self.shapes.values()])
+        """The site that each coordinate belongs to."""
+        dimension = len(self.names)
+        self.traced = trace(self._evaluate, jax.ShapeDtypeStruct((dimension,), float))
+        self.target = Target(self.traced, dimension, self.traced.calls_python)
         self._likelihood: Any = None
+        self._has_gradient: bool | None = None
         if not self.is_abstract:
             self.target = jax.device_put(self.target)
 
-    def with_likelihood(self, likelihood: Any) -> "Posterior":
-        """With one more term, a pytree that is a function of the sites' values and says if it ``calls_python``."""
+    def _with(self, evaluate: Callable[[Array], Evaluation], calls_python: bool) -> "Posterior":
         posterior = copy.copy(self)
-        vars(posterior).pop("has_gradient", None)
-        evaluate, calls_python = Partial(_with_term, self._traced, likelihood), self._traced.calls_python
-        posterior.target = jax.device_put(
-            Target(evaluate, self.target.dimension, calls_python or likelihood.calls_python)
-        )
-        posterior._likelihood = likelihood
+        posterior.target = jax.device_put(Target(evaluate, self.target.dimension, calls_python))
+        posterior._has_gradient = None
         return posterior
+
+    def with_likelihood(self, likelihood: Any, whole_model: Callable[[], Any] | None = None) -> "Posterior":
+        """With one more term, a pytree that is a function of the sites' values and says if it ``calls_python``.
+
+        ``whole_model`` runs the model on the term's data, so that a narrow feasible region can be found.
+        """
+        calls_python = self.traced.calls_python or likelihood.calls_python
+        posterior = self._with(Partial(_with_term, self.traced, likelihood), calls_python)
+        posterior._likelihood, posterior.whole_model = likelihood, whole_model or self.call
+        return posterior
+
+    def without_likelihood(self) -> "Posterior":
+        """The prior alone, in the same coordinates."""
+        return self._with(Partial(_without_likelihood, self.traced), self.traced.calls_python)
 
     def as_written(self) -> "Posterior":
         """The same posterior, with its hierarchical sites not whitened."""
         centred = Posterior(self.call, self.hierarchical)
-        return centred.with_likelihood(self._likelihood) if self._likelihood else centred
+        return centred.with_likelihood(self._likelihood, self.whole_model) if self._likelihood else centred
 
     @property
     def is_abstract(self) -> bool:
@@ -182,130 +142,157 @@ class Posterior:
 
     @property
     def hierarchical(self) -> list[str]:
-        """The whitened sites whose prior depends on other latents."""
-        return [name for name, sources in self._traced.sources("point").prior_shapers.items() if sources]
+        """The whitened or transformed sites whose prior depends on other latents."""
+        return [name for name, sources in self.traced.sources("point").prior_shapers.items() if sources]
 
-    @functools.cached_property
+    @property
     def has_gradient(self) -> bool:
-        try:
-            jax.eval_shape(_gradient, self.target, np.zeros(self.target.dimension))
-        except (ValueError, NotImplementedError):  # a callback, or a loop of unknown length
-            return False
-        return True
+        if self._has_gradient is None:
+            try:
+                values_and_gradients(self.target, np.zeros((1, self.target.dimension)))
+                self._has_gradient = True
+            except (ValueError, NotImplementedError):  # a callback, or a loop of unknown length
+                self._has_gradient = False
+        return self._has_gradient
 
-    def _transform(self, site: Site) -> Any:
-        return (site["name"] not in self.centred and _gaussian_prior(site)) or _bijection(site)
+    def densities(self, points: np.ndarray) -> np.ndarray:
+        """The log density at a few points, NaN included, by code that has to be compiled anyway."""
+        if self.has_gradient:
+            return values_and_gradients(self.target, points)[0]
+        return in_blocks(_log_densities, self.target, points, _block(self.target))
+
+    def _chart(self, site: Site) -> Chart:
+        return plain_chart(site) if site["name"] in self.centred else chart_of(site)
 
     def _survey(self) -> None:
-        def fill(site: Site) -> Array:
-            transform, shape = self._transform(site), site_shape(site)
-            if not safe.is_proper(site["fn"]) or site["scale"] is not None:
-                self.improper.append(site["name"])
-            if isinstance(transform, _Gaussian):
-                self.shapes[site["name"]] = shape
-                return jnp.zeros(shape)
-            self.shapes[site["name"]] = transform.inverse_shape(shape)
-            return transform(jnp.zeros(self.shapes[site["name"]]))
+        latent = []
 
-        for name, site in run_model(handlers.seed(self.call, 0), fill).items():
-            if site["type"] == "sample" and site.get("_control_flow_done") and not site["is_observed"]:
-                self.scanned[name] = _bijection(site)
-                self.shapes[name] = self.scanned[name].inverse_shape(jnp.shape(site["value"]))
-                if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.scanned[name])):
-                    raise ValueError(
-                        f"The latent site {name!r} inside scan has a support that varies. Give it a fixed one."
-                    )
-            if site["type"] == "sample" and site["is_observed"] and safe.lacks_constant(site["fn"]):
+        def placeholder(site: Site) -> Array | None:  # unlike a handler of ours, substitute reaches inside scan
+            if site["type"] != "sample" or site["value"] is not None:
+                return None
+            latent.append(site["name"])
+            chart = self._chart(site)
+            return chart.forward(jnp.zeros(chart.shape))
+
+        for name, site in run_model(handlers.substitute(self.call, substitute_fn=placeholder), placeholder).items():
+            if site["type"] != "sample":
+                continue
+            shape, event_dim = jnp.shape(site["value"]), site["fn"].event_dim
+            plates = {len(shape) - event_dim + frame.dim: frame for frame in site["cond_indep_stack"]}
+            self.dims[name] = [
+                f"{plates[axis].name}" if axis in plates and plates[axis].size == size else f"{name}_dim_{axis}"
+                for axis, size in enumerate(shape)
+            ]
+            if name in latent:
+                self._note_latent(site)
+            elif site["is_observed"] and safe.lacks_constant(site["fn"]):
                 self.unnormalised.append(name)
-            if site["type"] == "sample":
-                shape, event_dim = jnp.shape(site["value"]), site["fn"].event_dim
-                plates = {len(shape) - event_dim + frame.dim: frame for frame in site["cond_indep_stack"]}
-                self.dims[name] = [
-                    f"{plates[axis].name}" if axis in plates and plates[axis].size == size else f"{name}_dim_{axis}"
-                    for axis, size in enumerate(shape)
-                ]
+
+    def _note_latent(self, site: Site) -> None:
+        name, chart = site["name"], self._chart(site)
+        self.shapes[name] = chart.shape
+        if site.get("_control_flow_done"):
+            chart = self._scanned[name] = plain_chart(site)
+            self.shapes[name] = chart.bijection.inverse_shape(jnp.shape(site["value"]))
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(chart.bijection)):
+                raise ValueError(f"The latent site {name!r} inside scan has a support that varies. Fix its bounds.")
+        if not safe.is_proper(site["fn"]) or site["scale"] is not None:
+            self.improper.append(name)
+        if not isinstance(chart, Whitened):
+            self.not_gaussian.append(name)
+        if isinstance(getattr(chart, "base", chart), InLogs):
+            self.in_logs.append(name)
+        self.has_mixture |= has_mixture(site["fn"])
+
+    def split(self, point: Array) -> dict[str, Array]:
+        """Each latent site's piece of a point."""
+        unravel = ravel_pytree([np.zeros(shape) for shape in self.shapes.values()])[1]
+        return dict(zip(self.shapes, unravel(point)))
+
+    def _run(self, pieces: dict[str, Array]) -> tuple[dict[str, Site], dict[str, Chart]]:
+        charts: dict[str, Chart] = {}
+
+        def fill(site: Site) -> Array:
+            chart = charts[site["name"]] = self._chart(site)
+            return chart.forward(pieces[site["name"]])
+
+        steps = {name: chart.forward(pieces[name]) for name, chart in self._scanned.items()}
+        sites = run_model(handlers.substitute(self.call, steps) if steps else self.call, fill)
+        return sites, charts | {name: chart._replace(site=sites[name]) for name, chart in self._scanned.items()}
 
     def _evaluate(self, point: Array) -> Evaluation:
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-        pieces = {
-            name: piece.reshape(shape) for (name, shape), piece in zip(self.shapes.items(), jnp.split(point, ends))
-        }
-        priors, shapers = [], {}
-
-        def fill(site: Site) -> Array:
-            transform, piece = self._transform(site), pieces[site["name"]]
-            if isinstance(transform, _Gaussian):
-                priors.append(-jnp.square(piece).sum() / 2 - piece.size * _HALF_LOG_TAU)
-                shapers[site["name"]] = jnp.sum(transform.loc) + jnp.sum(transform.root)
-                return transform.forward(piece)
-            if (log_prior := _log_prior_on_the_line(site, piece)) is not None:
-                priors.append(log_prior.sum())
-                return transform(piece.clip(-_LARGEST_LOG, _LARGEST_LOG))
-            value = transform(piece)
-            priors.append(
-                site_log_density(site | {"value": value}).sum() + transform.log_abs_det_jacobian(piece, value).sum()
-            )
-            return value
-
-        steps = {name: transform(pieces[name]) for name, transform in self.scanned.items()}
-        sites = run_model(handlers.substitute(self.call, steps) if steps else self.call, fill)
-        for name, transform in self.scanned.items():
-            sites[name]["is_latent"] = True
-            priors.append(
-                site_log_density(sites[name]).sum() + transform.log_abs_det_jacobian(pieces[name], steps[name]).sum()
-            )
-        given = {name: site for name, site in sites.items() if site["type"] == "sample" and not site.get("is_latent")}
+        pieces = self.split(point)
+        sites, charts = self._run(pieces)
+        given = {name: site for name, site in sites.items() if site["type"] == "sample" and name not in charts}
         terms = {name: site_log_density(site) for name, site in given.items()}
         data = [name for name, site in given.items() if site["is_observed"] and not is_factor(site)]
+        kept = [name for name, site in sites.items() if name in charts or site["type"] == "deterministic"]
+        shapers, is_rounded = {}, {}
+        for name, chart in charts.items():
+            if isinstance(chart, Whitened | Pushed):
+                shapers[name] = chart.forward(np.ones(chart.shape))
+            if type(base := getattr(chart, "base", chart)) is Unconstrained:
+                is_rounded[name] = base.is_rounded(pieces[name])
         return Evaluation(
-            functools.reduce(jnp.add, priors),
+            functools.reduce(jnp.add, (chart.log_prior(pieces[name]) for name, chart in charts.items())),
             functools.reduce(jnp.add, (term.sum() for term in terms.values()), jnp.zeros(())),
-            {
-                name: jnp.asarray(s["value"])
-                for name, s in sites.items()
-                if s.get("is_latent") or s["type"] == "deterministic"
-            },
+            {name: jnp.asarray(sites[name]["value"]) for name in kept},
             {name: jnp.asarray(given[name]["value"]) for name in data},
             {name: terms[name] for name in data},
             shapers,
+            is_rounded,
         )
 
-    def locate(self, value_of: Callable[[Site], Array], key: Array | None = None) -> Array:
-        """The point at which each latent site has the value ``value_of(site)``.
+    def unconstrained(self, point: Array) -> dict[str, Array]:
+        """Each latent site's value in the coordinates of NumPyro's own kernels."""
+        pieces = self.split(point)
+        sites, charts = self._run(pieces)
+        changed = [name for name, chart in charts.items() if not isinstance(chart, Unconstrained)]
+        return pieces | {name: plain_chart(sites[name]).inverse(sites[name]["value"]) for name in changed}
 
-        With a ``key``, sites that are better drawn from their prior here are.
-        """
+    def locate(self, value_of: Callable[[Site], Array]) -> Array:
+        """The point at which each latent site has the value ``value_of(site)``."""
         pieces: dict[str, Array] = {}
 
         def fill(site: Site) -> Array:
-            transform, name = self._transform(site), site["name"]
-            if key is not None and _log_prior_on_the_line(site, jnp.zeros(())) is not None:
-                pieces[name] = _draw_on_the_line(site, jax.random.fold_in(key, len(pieces)))
-                return transform(pieces[name].clip(-_LARGEST_LOG, _LARGEST_LOG))
             value = jnp.broadcast_to(value_of(site), site_shape(site)).astype(float)
-            pieces[name] = (transform.inverse if isinstance(transform, _Gaussian) else transform.inv)(value)
+            pieces[site["name"]] = self._chart(site).inverse(value)
             return value
 
-        seed = 0 if key is None else jax.random.fold_in(key, len(self.shapes))
-        sites = run_model(handlers.seed(self.call, seed) if self.scanned else self.call, fill)
-        for name, transform in self.scanned.items():
-            pieces[name] = transform.inv(value_of(sites[name]) if key is None else sites[name]["value"])
-        return jnp.concatenate([pieces[name].ravel() for name in self.shapes])
+        steps = {name: value_of(chart.site) for name, chart in self._scanned.items()}
+        run_model(handlers.substitute(self.call, steps), fill)
+        pieces |= {name: chart.inverse(steps[name]) for name, chart in self._scanned.items()}
+        return ravel_pytree([pieces[name] for name in self.shapes])[0]
+
+    def _draw(self, key: Array) -> Array:
+        pieces: dict[str, Array] = {}
+
+        def fill(site: Site) -> Array:
+            chart = self._chart(site)
+            pieces[site["name"]] = chart.draw(jax.random.fold_in(key, len(pieces) + 1))
+            return chart.forward(pieces[site["name"]])
+
+        sites = run_model(handlers.seed(self.call, jax.random.fold_in(key, 0)) if self._scanned else self.call, fill)
+        pieces |= {name: chart.inverse(sites[name]["value"]) for name, chart in self._scanned.items()}
+        return ravel_pytree([pieces[name] for name in self.shapes])[0]
+
+    def raw_draws(self, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        """Points from the prior, which may not be finite; None if it has no sampler."""
+        try:
+            sampler = trace(self._draw, example_key())
+        except NotImplementedError:
+            return None
+        return np.vstack([_draw_points(sampler, key_bits(rng)) for _ in range(0, count, _PRIOR_BLOCK)])[:count]
 
     def draw_from_prior(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Points drawn from the prior."""
-
-        def draw(key: Array) -> Array:
-            first, second = jax.random.split(key)
-            return self.locate(from_prior(first), second)
-
-        sampler = trace(draw, example_key())
-        points = np.vstack([_draw_points(sampler, key_bits(rng)) for _ in range(0, count, _PRIOR_BLOCK)])[:count]
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-        for name, piece in zip(self.shapes, np.split(points, ends, axis=1)):
-            if (~np.isfinite(piece)).mean() > 1e-3:
-                raise ValueError(f"The prior of {name!r} is so vague that its draws underflow. Give it a tighter one.")
-        return np.nan_to_num(points).clip(-1e6, 1e6)
+        """Finite points from the prior."""
+        points = self.raw_draws(count, rng)
+        if points is None:
+            raise ValueError(f"One of the priors of {self.not_gaussian} cannot be drawn from. Give it a sample method.")
+        is_lost = ~(np.abs(points) < 1e100)
+        for name in self.names[is_lost.mean(0) > 1e-3]:
+            raise ValueError(f"The prior of {str(name)!r} is so vague that its draws underflow. Give it a tighter one.")
+        return np.resize(points[~is_lost.any(1)], points.shape)
 
 
 @compiled
@@ -313,12 +300,7 @@ def _draw_points(sampler: Traced, bits: Array) -> Array:
     return jax.vmap(sampler)(jax.random.split(as_key(bits), _PRIOR_BLOCK))
 
 
-@jax.jit
-def _gradient(target: Target, point: Array) -> Array:
-    return jax.grad(target.log_density)(point)
-
-
-def in_blocks(function: Callable[..., Any], target: Target, points: np.ndarray, size: int, **static: Any) -> Any:
+def in_blocks(function: Callable[..., Any], target: Any, points: np.ndarray, size: int, **static: Any) -> Any:
     """``function(target, block)`` on blocks of exactly ``size`` points, joined again."""
     blocks = [
         function(target, pad_rows(points[start : start + size], size), **static)
@@ -338,8 +320,26 @@ def _log_densities(target: Target, points: Array) -> Array:
     return target.map(target.log_density, points)
 
 
+def _block(target: Target) -> int:
+    return 16 if target.calls_python or target.data_size > 2**18 else 256
+
+
 def log_densities(target: Target, points: np.ndarray) -> np.ndarray:
     """The log density of many points, with NaN as -inf."""
-    data_size = sum(leaf.size for leaf in jax.tree.leaves(target))
-    found = in_blocks(_log_densities, target, points, 16 if target.calls_python or data_size > 2**18 else 256)
+    found = in_blocks(_log_densities, target, points, _block(target))
     return np.where(found < np.inf, found, -np.inf)
+
+
+@compiled
+def _values_and_gradients(target: Target, points: Array) -> tuple[Array, Array]:
+    return target.map(jax.value_and_grad(target.log_density), points)
+
+
+def batch_size(target: Target) -> int:
+    """How many gradients one call takes."""
+    return 16 if target.dimension <= LOW_DIMENSION and not target.calls_python else 4
+
+
+def values_and_gradients(target: Target, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log density and its gradient at each point."""
+    return in_blocks(_values_and_gradients, target, points, batch_size(target))

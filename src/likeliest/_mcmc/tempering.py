@@ -1,21 +1,32 @@
 """Evidence by adaptive tempering with pCN moves, on islands of particles whose spread gives the error."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import logsumexp
+from scipy.optimize import brentq
+from scipy.special import logsumexp, softmax
 
 from likeliest._jax.compiling import compiled
 from likeliest._jax.seeds import as_key, key_bits
 from likeliest._mcmc.chains import PCN_ACCEPTANCE, QUARTER_TURN, excess_over
 from likeliest._mcmc.gaussian import Gaussian, from_points, standard
-from likeliest._mcmc.target import Posterior, Target
+from likeliest._mcmc.target import Posterior, Target, in_blocks
 from likeliest._mcmc.transitions import State, pcn_step
 
-_ISLANDS = 16
+ISLANDS, _BLOCK = 16, 512
 _KEPT_SHARE = 0.8  # of the effective sample size, at each stage
-_MOVES, _MOST_ROUNDS, _MOST_STAGES = 4, 25, 1000
+_MOVES, _MOST_STAGES = 4, 1000
+
+
+class Tempered(NamedTuple):
+    """The log evidence, its standard error, and draws from the posterior as (island, particle, dimension)."""
+
+    value: float
+    error: float
+    points: np.ndarray
 
 
 def _ends(target: Target, start: Gaussian | None, point: Array) -> tuple[Array, Array]:
@@ -31,7 +42,7 @@ def _ends(target: Target, start: Gaussian | None, point: Array) -> tuple[Array, 
 def _move(
     target: Target, start: Gaussian | None, gaussian: Gaussian, points: Array, bits: Array, settings: Array
 ) -> tuple[Array, Array, Array]:
-    """A few pCN moves of each particle. Returns the particles, their gains, and the mean acceptance."""
+    """A few pCN moves of each particle. Returns the particles, their gains, and their acceptance."""
     temperature, angle, num_moves = settings
 
     def tempered(point: Array) -> Array:
@@ -53,42 +64,41 @@ def _move(
         return point, _ends(target, start, point)[1], accepted
 
     points, gains, accepted = target.map(move, jax.random.split(as_key(bits), len(points)), points)
-    return points, jnp.where(gains < jnp.inf, gains, -jnp.inf), accepted.mean()
+    return points, jnp.where(gains < jnp.inf, gains, -jnp.inf), accepted
 
 
 def next_increment(gains: np.ndarray, most: float) -> float:
     """The largest rise in temperature that keeps enough of the weight; found on a log scale, so never 0."""
     gains = gains[np.isfinite(gains)]
-    gains = gains - gains.max()
-    low, high = np.log(1e-300), np.log(most)
-    for attempt in range(40):
-        middle = (low + high) / 2 if attempt else high
-        weights = np.exp(np.exp(middle) * gains)
-        if weights.sum() ** 2 >= _KEPT_SHARE * len(gains) * (weights @ weights):
-            if not attempt:
-                return most
-            low = middle
-        else:
-            high = middle
-    return float(np.exp(low))
+    gains = np.maximum(gains - gains.max(), -1e290)
+
+    def surplus(log_increment: float) -> float:
+        weights = np.exp(np.exp(log_increment) * gains)
+        return weights.sum() ** 2 / (weights @ weights) - _KEPT_SHARE * len(gains)
+
+    return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -700, np.log(most), xtol=1e-3)))
 
 
-def temper(posterior: Posterior, start: Gaussian | None, size: int, rng: np.random.Generator) -> tuple[float, float]:
-    """The log evidence and its standard error, from ``start`` (or the prior) with ``size`` particles an island."""
+def temper(
+    posterior: Posterior, start: Gaussian | None, size: int, rng: np.random.Generator, most_rounds: int = 25
+) -> Tempered:
+    """From ``start``, or else the prior, with ``size`` particles an island, a power of 2."""
     target, dimension = posterior.target, posterior.target.dimension
-    gaussian = standard(dimension) if start is None else start
     if start is None:
-        points = posterior.draw_from_prior(_ISLANDS * size, rng).reshape(_ISLANDS, size, dimension)
+        points = posterior.draw_from_prior(ISLANDS * size, rng).reshape(ISLANDS, size, dimension)
     else:
-        points = start.colour(rng.standard_normal((_ISLANDS, size, dimension)))
-    gains, temperature, angle, log_evidence = np.zeros((_ISLANDS, size)), 0.0, QUARTER_TURN / 2, np.zeros(_ISLANDS)
+        points = start.colour(rng.standard_normal((ISLANDS, size, dimension)))
+    gains, temperature, angle, log_evidence = np.zeros((ISLANDS, size)), 0.0, QUARTER_TURN / 2, np.zeros(ISLANDS)
+    # Each half of the islands moves about a Gaussian fitted to the other half, since a fit to itself adds bias.
+    halves, gaussians = points.reshape(2, -1, dimension), [start or standard(dimension)] * 2
 
     def move(num_moves: int) -> float:
-        settings = np.array([temperature, angle, num_moves])
-        results = [_move(target, start, gaussian, island, key_bits(rng), settings) for island in points]
-        for index, (moved, gain, _) in enumerate(results):
-            points[index], gains[index] = moved, gain
-        return float(np.mean([result[2] for result in results]))
+        def of_block(gaussian: Gaussian, block: np.ndarray) -> tuple[Array, Array, Array]:
+            return _move(target, start, gaussian, block, key_bits(rng), np.array([temperature, angle, num_moves]))
+
+        found = [in_blocks(of_block, *pair, _BLOCK) for pair in zip(gaussians, halves)]
+        halves[:], gains.reshape(2, -1)[:], acceptance = zip(*found)
+        return float(np.mean(acceptance))
 
     move(0)
     for _ in range(_MOST_STAGES):
@@ -98,21 +108,19 @@ def temper(posterior: Posterior, start: Gaussian | None, size: int, rng: np.rand
                 "so the evidence cannot be found. Tighten the priors."
             )
         increment = next_increment(gains.ravel(), 1 - temperature)
-        log_weights = increment * gains
-        log_evidence += logsumexp(log_weights, axis=1) - np.log(size)
-        if increment == 1 - temperature:
-            shares = np.exp(log_evidence - log_evidence.max())
-            return float(log_evidence.max() + np.log(shares.mean())), float(
-                shares.std(ddof=1) / shares.mean() / np.sqrt(_ISLANDS)
-            )
-        temperature += increment
-        for island, weights in zip(points, np.exp(log_weights - log_weights.max(1, keepdims=True)).cumsum(1)):
+        log_evidence += logsumexp(increment * gains, axis=1) - np.log(size)
+        temperature = 1.0 if increment == 1 - temperature else temperature + increment
+        for island, weights in zip(points, softmax(increment * gains, axis=1).cumsum(1)):
             island[:] = island[np.searchsorted(weights, weights[-1] * (np.arange(size) + rng.random()) / size)]
-        gaussian, travelled = from_points(points.reshape(-1, dimension), gaussian), 0.0
-        for _ in range(_MOST_ROUNDS):  # until a particle has about forgotten where it was
+        gaussians, travelled = [from_points(*pair) for pair in zip(halves[::-1], gaussians)], 0.0
+        for _ in range(most_rounds):  # until a particle has about forgotten where it was
             acceptance = move(_MOVES)
             travelled += _MOVES * acceptance * (1 - np.cos(angle))
             angle = min(angle * np.exp(2 * (acceptance - PCN_ACCEPTANCE)), QUARTER_TURN)
             if travelled > 2:
                 break
+        if temperature == 1:
+            # When one island outweighs the rest, only the spread of the logs shows by how much they can err.
+            spread = max(ISLANDS * softmax(log_evidence).std(ddof=1), log_evidence.std(ddof=1))
+            return Tempered(logsumexp(log_evidence) - np.log(ISLANDS), spread / np.sqrt(ISLANDS), points)
     raise ValueError(f"Tempering did not reach the posterior in {_MOST_STAGES} stages. Tighten the priors.")
