@@ -15,6 +15,7 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import constraints, transforms
 from numpyro.distributions.util import sum_rightmost
 
+from likeliest._jax.private import is_traced
 from likeliest._laws import safe
 from likeliest._laws.running import Site, site_log_density, site_shape
 
@@ -104,9 +105,8 @@ class InLogs(Unconstrained):
         elif not _has_formula(core, self.bijection):
             value = self.forward(piece)
             stretch = self.bijection.log_abs_det_jacobian(piece, value)
-            found = safe.log_density(core, value) + sum_rightmost(
-                stretch, core.event_dim - (value.shape != piece.shape)
-            )
+            spare_dims = core.event_dim - self.bijection.domain.event_dim
+            found = safe.log_density(core, value) + sum_rightmost(stretch, spare_dims)
         elif isinstance(core, dist.Gamma):
             log_value, shape = piece + jnp.log(core.rate), 1.0 * core.concentration
             found = shape * log_value - jnp.exp(log_value) - gammaln(shape) + _nan_if_negative(shape)
@@ -132,9 +132,8 @@ class InLogs(Unconstrained):
         if isinstance(core, dist.Gamma):
             return jax.random.loggamma(key, core.concentration, shape) - jnp.log(core.rate)
         shapes = _concentrations(core)
-        return _log_odds(jax.random.loggamma(key, shapes, (*batch, shapes.shape[-1]))).reshape(
-            *batch, *[-1] * core.event_dim
-        )
+        piece = _log_odds(jax.random.loggamma(key, shapes, (*batch, shapes.shape[-1])))
+        return piece if core.event_dim else piece[..., 0]
 
 
 class Pushed(NamedTuple):
@@ -214,7 +213,7 @@ def _has_formula(core: Any, bijection: Any) -> bool:
 
 
 def _is(end: Any, number: float) -> bool:
-    return not isinstance(end, jax.core.Tracer) and bool(np.all(end == number))
+    return not is_traced(end) and bool(np.all(end == number))
 
 
 def ends(fn: dist.Distribution) -> tuple[Any, Any]:
@@ -226,7 +225,7 @@ def ends(fn: dist.Distribution) -> tuple[Any, Any]:
     def furthest(values: tuple[Any, ...], sign: int) -> Any:
         if any(_is(value, sign * np.inf) for value in values):
             return sign * np.inf
-        xp = jnp if any(isinstance(value, jax.core.Tracer) for value in values) else np
+        xp = jnp if is_traced(values) else np
         joined = functools.reduce(xp.maximum, [sign * xp.asarray(value, float) for value in values])
         is_stacked = isinstance(core, dist.MixtureSameFamily) and joined.ndim > core.event_dim
         return sign * (joined.max(core.mixture_dim) if is_stacked else joined)

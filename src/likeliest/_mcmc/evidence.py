@@ -146,9 +146,8 @@ def _estimate(posterior: Posterior, rng: np.random.Generator, method: str) -> Ev
                 return results[0]
         start = mixture.gaussians[0] if len(mixture.gaussians) == 1 and unseen < _WANTED_ERROR else None
 
-    value, error, islands = temper(
-        posterior, start, 128 if target.calls_python or target.dimension > 128 else 1024, rng
-    )
+    size = 128 if target.calls_python or target.dimension > 128 else 1024
+    value, error, islands = temper(posterior, start, size, rng)
     tempered, (fitted, held) = Evidence(value, error, "tempering"), islands.reshape(2, -1, target.dimension)
     about_particles = Mixture([from_points(fitted, mixture.gaussians[0])], np.ones(1))
     checks = [check for check in checks if check.value > value] + [bridge(target, about_particles, held, rng)]

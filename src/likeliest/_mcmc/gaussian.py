@@ -7,7 +7,7 @@ import numpy as np
 
 DENSE_UP_TO = 128
 _RANK = 64
-_STEP, _MOST_PASSES = 1e-6, 6
+_STEP, _MOST_PASSES = 1e-6, 8
 
 
 class Gaussian(NamedTuple):
@@ -93,21 +93,21 @@ def laplace(gradients: Callable[[np.ndarray], np.ndarray], mode: np.ndarray, rng
     else:  # the data inform few directions, and the curvature's action on random vectors lies in them
         probes = rng.standard_normal((_RANK + 8, size)) / np.sqrt(size)
         root = _orthonormal(curvature(probes, _STEP, probes) - probes)
+    roots = []
     for attempt in range(_MOST_PASSES):
         step = 1e-2 if attempt else _STEP
         precision = curvature(root, step, np.nan if attempt else root) @ root.T
         if not np.isfinite(precision).all():
             break
-        diagonal = np.abs(np.diag(precision))
-        scale = np.where(diagonal > 1e-30, diagonal, 1) ** -0.5
+        precision += np.diag(np.abs(np.diag(precision)) < 1e-30)  # an axis with no curvature is left as it was
+        scale = np.abs(np.diag(precision)) ** -0.5
         values, axes = np.linalg.eigh((precision + precision.T) / 2 * np.outer(scale, scale))
-        values, axes = np.abs(values), (axes.T * scale) @ root
-        if not attempt:  # a direction with no curvature at all is left as it was
-            cautious = axes / np.sqrt(np.where(values > 1e-10, values, 1))[:, None]
-        root = axes / np.sqrt(np.maximum(values, 1e-8))[:, None]
-        if values.min() > 1e-6 and scale.min() > 10 * step:
+        values = np.maximum(np.abs(values), 1e-8)
+        roots.append(root := (axes.T * scale) @ root / np.sqrt(values)[:, None])
+        is_settled = values.min() > 0.5 and np.abs(np.log(scale)).max() < 0.2
+        if is_settled or (not attempt and values.min() > 1e-6 and scale.min() > 10 * step):
             return _from_root(mode, root)
-    return _from_root(mode, cautious)
+    return _from_root(mode, roots[0])
 
 
 def from_points(points: np.ndarray, fallback: Gaussian) -> Gaussian:

@@ -82,9 +82,8 @@ def _search(posterior: Posterior, rng: np.random.Generator, is_thorough: bool) -
                 points = _climb(functools.partial(slopes, margin), metric, points, 200)[0]
             yield points
     if is_thorough:
-        yield rough_draws(
-            posterior, 1024 if target.calls_python else 2**26 // (256 + target.data_size + target.dimension) + 1, rng
-        )
+        affordable = 1024 if target.calls_python else 2**26 // (256 + target.data_size + target.dimension)
+        yield rough_draws(posterior, max(affordable, 64), rng)
 
 
 def _climb(slopes: Slopes, metric: Gaussian, points: np.ndarray, most_steps: int) -> tuple[np.ndarray, np.ndarray]:

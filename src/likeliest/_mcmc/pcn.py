@@ -14,6 +14,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from likeliest._data.checks import check_number
+from likeliest._jax.private import eagerly
 from likeliest._jax.seeds import as_key
 from likeliest._mcmc.chains import PCN_ACCEPTANCE, QUARTER_TURN, Chains, excess_over
 from likeliest._mcmc.gaussian import Gaussian, standard
@@ -144,22 +145,17 @@ class PCN(MCMCKernel):
     ) -> PCNState:
         self._num_warmup = num_warmup if self._delta is None else 0
         self._sample_fn = self.sample
-        with jax.core.eval_context():  # the data are concrete even when chains are mapped over
+        with eagerly():  # the data are concrete even when chains are mapped over
             posterior = self._posterior(model_args, model_kwargs)
-            if (
-                not self._fit
-                or posterior.is_abstract
-                or self._fit[1] != num_warmup
-                or not _same(self._fit[0], posterior)
-            ):
+            if not (self._fit and self._fit[1] == num_warmup and _same(self._fit[0], posterior)):
                 self._fit = posterior, num_warmup, self._start(posterior)
         missing = [repr(name) for name in posterior.shapes if init_params is not None and name not in init_params]
         if missing:
             raise ValueError(f"init_params has no value for {', '.join(missing)}. Give one for every latent site.")
         begin = functools.partial(_begin, posterior, self._fit[2])
-        return (
-            begin(rng_key, init_params) if is_prng_key(rng_key) else posterior.target.map(begin, rng_key, init_params)
-        )
+        if is_prng_key(rng_key):
+            return begin(rng_key, init_params)
+        return posterior.target.map(begin, rng_key, init_params)
 
     def sample(self, state: PCNState, model_args: tuple, model_kwargs: dict[str, Any]) -> PCNState:
         posterior = self._posterior(model_args, model_kwargs)
@@ -222,9 +218,7 @@ def _step(posterior: Posterior, num_warmup: int, state: PCNState) -> PCNState:
         i=state.i + 1,
         z=posterior.unconstrained(point),
         point=point,
-        potential_energy=jnp.where(
-            has_moved, jnp.square(moved.position).sum() / 2 - moved.excess, state.potential_energy
-        ),
+        potential_energy=jnp.where(has_moved, energy, state.potential_energy),
         accept_prob=info.accept_prob,
         mean_accept_prob=state.mean_accept_prob + (info.accept_prob - state.mean_accept_prob) / since,
         nan_proposals=state.nan_proposals + jnp.isnan(info.log_ratio),

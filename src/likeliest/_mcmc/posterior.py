@@ -20,7 +20,7 @@ from likeliest._mcmc.gaussian import standard
 from likeliest._mcmc.mixture import cross_modes, fit_mixture
 from likeliest._mcmc.modes import dispersed_starts, find_modes
 from likeliest._mcmc.nuts import run_nuts
-from likeliest._mcmc.target import Posterior, Target, in_blocks, log_densities
+from likeliest._mcmc.target import LOW_DIMENSION, Posterior, Target, in_blocks, log_densities
 from likeliest._mcmc.tempering import ISLANDS, temper
 from likeliest._mcmc.tree import build_tree
 from likeliest._mcmc.validity import refuse_rounded, require_valid
@@ -34,7 +34,7 @@ _STICKY = 0.85
 _RETRIES, _MOST_WORK = 3, 512  # the latter in gradients for each draw
 _NUTS_ACCEPTANCE = (0.9, 0.99)  # above NumPyro's default, since only awkward posteriors get this far
 _GOOD_ESS_SHARE = 0.35
-_SPARSE = 8.0  # the standard deviation of a log
+_SPARSE = 4.0  # the standard deviation of a log
 _MOST_CHAINS, _MOST_NUMBERS = 4096, 10**9
 
 
@@ -188,9 +188,8 @@ def best_attempt(posterior: Posterior, settings: Settings, rng: np.random.Genera
             attempts.append(Attempt(name, sampled, run, diagnosis._replace(problems=diagnosis.problems + doubts)))
             # So few draws cannot show a good kernel from a bad one.
             is_short = run.stats["lp"].size < 400 or settings.num_samples < 200
-            is_good = not diagnosis.problems and (
-                name == "tempering" or diagnosis.ess >= _GOOD_ESS_SHARE * run.stats["lp"].size
-            )
+            wanted = 0 if name == "tempering" else _GOOD_ESS_SHARE * run.stats["lp"].size
+            is_good = not diagnosis.problems and diagnosis.ess >= wanted
             if is_good or (is_short and not run.stats["diverging"].any()):
                 return attempts[-1]
     return min(attempts, key=lambda attempt: (len(attempt.diagnosis.problems), -np.nan_to_num(attempt.diagnosis.ess)))
@@ -215,15 +214,13 @@ def _runs(
         run = cross_modes(posterior.target, mixture, num_chains, num_samples, thinning, rng)
         return "mixture", posterior, run, doubts
 
-    if (
-        settings.kernel == "auto"
-        and posterior.has_mixture
-        and not posterior.improper
-        and posterior.target.dimension <= 16
-    ):
-        with contextlib.suppress(ValueError):  # the prior's draws cannot reach the posterior
-            yield "tempering", posterior, _by_tempering(posterior, num_chains, num_samples, rng), []
+    def tempering() -> Iterator[tuple[str, Posterior, Run, list[str]]]:
+        if not posterior.improper and posterior.target.dimension <= LOW_DIMENSION:
+            with contextlib.suppress(ValueError):  # the prior's draws cannot reach the posterior
+                yield "tempering", posterior, _by_tempering(posterior, num_chains, num_samples, rng), []
 
+    if settings.kernel == "auto" and posterior.has_mixture:  # its parts may have gaps or steps between them
+        yield from tempering()
     modes = find_modes(posterior, rng)
     doubts = [
         f"the posterior has at least {len(modes.gaussians)} separate modes, "
@@ -283,9 +280,8 @@ def _by_tempering(posterior: Posterior, num_chains: int, num_samples: int, rng: 
     # Their order is kept, so that relatives are neighbours and the diagnostics can see them.
     points = particles[np.arange(count) * len(particles) // count]
     lp = log_densities(posterior.target, points).reshape(num_chains, -1).T
-    return Run(
-        points.reshape(num_chains, num_samples, -1).swapaxes(0, 1), {"lp": lp, "diverging": np.zeros_like(lp, bool)}
-    )
+    stats = {"lp": lp, "diverging": np.zeros_like(lp, bool)}
+    return Run(points.reshape(num_chains, num_samples, -1).swapaxes(0, 1), stats)
 
 
 @compiled

@@ -16,6 +16,7 @@ from jax.tree_util import Partial
 from numpyro import handlers
 
 from likeliest._jax.compiling import compiled
+from likeliest._jax.private import is_inside_scan, is_traced
 from likeliest._jax.seeds import as_key, example_key, key_bits
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
@@ -138,7 +139,7 @@ class Posterior:
     @property
     def is_abstract(self) -> bool:
         """Whether the data are being traced by the caller, so that nothing can be computed yet."""
-        return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.target))
+        return is_traced(self.target)
 
     @property
     def hierarchical(self) -> list[str]:
@@ -191,10 +192,10 @@ class Posterior:
     def _note_latent(self, site: Site) -> None:
         name, chart = site["name"], self._chart(site)
         self.shapes[name] = chart.shape
-        if site.get("_control_flow_done"):
+        if is_inside_scan(site):
             chart = self._scanned[name] = plain_chart(site)
             self.shapes[name] = chart.bijection.inverse_shape(jnp.shape(site["value"]))
-            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(chart.bijection)):
+            if is_traced(chart.bijection):
                 raise ValueError(f"The latent site {name!r} inside scan has a support that varies. Fix its bounds.")
         if not safe.is_proper(site["fn"]) or site["scale"] is not None:
             self.improper.append(name)
@@ -230,7 +231,7 @@ class Posterior:
         shapers, is_rounded = {}, {}
         for name, chart in charts.items():
             if isinstance(chart, Whitened | Pushed):
-                shapers[name] = chart.forward(np.ones(chart.shape))
+                shapers[name] = chart.forward(jnp.ones(chart.shape))
             if type(base := getattr(chart, "base", chart)) is Unconstrained:
                 is_rounded[name] = base.is_rounded(pieces[name])
         return Evaluation(
