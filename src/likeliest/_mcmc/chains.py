@@ -34,6 +34,11 @@ class Run(NamedTuple):
     points: np.ndarray
     stats: dict[str, np.ndarray]
 
+    @property
+    def pooled(self) -> np.ndarray:
+        """The draws of one chain after another."""
+        return self.points.swapaxes(0, 1).reshape(-1, self.points.shape[-1])
+
 
 def join(runs: list[Run]) -> Run:
     """Consecutive runs as one."""
@@ -119,7 +124,7 @@ class Chains:
             for _ in range(4):
                 self._set_angle(self._angle_for(self.run(10).stats["acceptance_rate"].mean()))
             before, count = self.gaussian, max(100, 20 * self.target.dimension // len(self.points))
-            self._move_to(from_points(np.vstack(self.run(count).points), before), self.points)
+            self._move_to(from_points(self.run(count).pooled, before), self.points)
             if self.gaussian is not before:
                 change = (self.gaussian.log_volume - before.log_volume) / self.target.dimension
                 self._set_angle(QUARTER_TURN / 3)

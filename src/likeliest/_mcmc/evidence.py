@@ -125,7 +125,7 @@ def _require_unit_mass(posterior: Posterior, rng: np.random.Generator) -> None:
 def _explore(posterior: Posterior, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, np.ndarray]:
     """A proposal, and draws that it was not fitted to, one chain after another."""
     mixture, pilots = fit_mixture(posterior, modes, rng)
-    return mixture, np.vstack([chain for chains in pilots for chain in chains.run(_CHECKS).points.swapaxes(0, 1)])
+    return mixture, np.vstack([chains.run(_CHECKS).pooled for chains in pilots])
 
 
 def _estimate(posterior: Posterior, rng: np.random.Generator, method: str) -> Evidence:
@@ -147,8 +147,8 @@ def _estimate(posterior: Posterior, rng: np.random.Generator, method: str) -> Ev
         start = mixture.gaussians[0] if len(mixture.gaussians) == 1 and unseen < _WANTED_ERROR else None
 
     size = 128 if target.calls_python or target.dimension > 128 else 1024
-    value, error, islands = temper(posterior, start, size, rng)
-    tempered, (fitted, held) = Evidence(value, error, "tempering"), islands.reshape(2, -1, target.dimension)
+    value, error, points = temper(posterior, start, size, rng)
+    tempered, (fitted, held) = Evidence(value, error, "tempering"), np.split(points, 2)
     about_particles = Mixture([from_points(fitted, mixture.gaussians[0])], np.ones(1))
     checks = [check for check in checks if check.value > value] + [bridge(target, about_particles, held, rng)]
     results.append(_widened(tempered, max(_gap(tempered, check) for check in checks)))
@@ -180,10 +180,9 @@ def _unseen_share(posterior: Posterior, mixture: Mixture, log_total: float, rng:
     if target.dimension > 16 or target.calls_python or target.data_size > 2**16:
         return 0.0
     try:
-        value, _, islands = temper(posterior, None, 64, rng, most_rounds=1)
+        value, _, points = temper(posterior, None, 64, rng, most_rounds=1)
     except ValueError:  # the prior's draws cannot reach the posterior, so they have nothing to say
         return 0.0
-    points = np.vstack(islands)
     is_unseen = log_densities(target, points) - mixture.log_density(points) > log_total + np.log(_BATCH)
     return is_unseen.mean() * np.exp(min(value - log_total, 50))
 

@@ -82,7 +82,7 @@ def fit_mixture(posterior: Posterior, modes: Modes, rng: np.random.Generator) ->
         chains.warm_up(_PILOT_WARMUP)
         # The draws' own covariance has the full width, but costs accuracy if the fit is already close or they are few.
         is_close = chains.num_steps == 1 or posterior.target.dimension > 12
-        fit = chains.gaussian if is_close else from_points(np.vstack(chains.run(_PILOT_DRAWS).points), chains.gaussian)
+        fit = chains.gaussian if is_close else from_points(chains.run(_PILOT_DRAWS).pooled, chains.gaussian)
         gaussians.append(fit)
         pilots.append(chains)
     shares = np.exp(modes.log_masses - logsumexp(modes.log_masses)) + 0.05 / len(gaussians)

@@ -138,8 +138,10 @@ def find_modes(posterior: Posterior, rng: np.random.Generator, effort: int = 1, 
         point = gaussian.mean[None]
         if not np.square(gaussian.pull_back(slopes(point)[1])).sum() < 0.1:
             return False
-        if not is_contested:
-            return True
+        if not is_contested:  # on a level, curved ridge the Gaussian runs far off along the tangent
+            axis = gaussian.scale * gaussian.basis[gaussian.stretch.argmax()] * gaussian.stretch.max()
+            top, *sides = slopes(point + np.outer([0, 1, -1], axis))[0]
+            return not 1e4 < top - max(sides) < np.inf
         # A point on a narrow, curved ridge looks like a mode to its own Gaussian, but keeps climbing.
         point, before = _climb(slopes, gaussian, point, 50)
         return _climb(slopes, fit(point[0]), point, 100)[1][0] - before[0] < 1e-4

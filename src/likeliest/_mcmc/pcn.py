@@ -30,7 +30,7 @@ _STARTS = 64
 class PCNAdaptState(NamedTuple):
     """What warm-up tunes."""
 
-    step_size: Array
+    step_size: Any
     """The angle of a step, whose squared sine is 2 delta."""
     gaussian: Gaussian
     """It is in the state, and not in the kernel, because ``MCMC`` reuses compiled steps on other data."""

@@ -276,7 +276,7 @@ def _runs(
 def _by_tempering(posterior: Posterior, num_chains: int, num_samples: int, rng: np.random.Generator) -> Run:
     """Particles that were drawn from the prior and moved to the posterior, as chains."""
     count = num_chains * num_samples
-    particles = np.vstack(temper(posterior, None, max(1024, 2 ** (2 * count // ISLANDS).bit_length()), rng).points)
+    particles = temper(posterior, None, max(1024, 2 * count // ISLANDS), rng).points
     # Their order is kept, so that relatives are neighbours and the diagnostics can see them.
     points = particles[np.arange(count) * len(particles) // count]
     lp = log_densities(posterior.target, points).reshape(num_chains, -1).T

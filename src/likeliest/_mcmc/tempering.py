@@ -22,7 +22,7 @@ _MOVES, _MOST_STAGES = 4, 1000
 
 
 class Tempered(NamedTuple):
-    """The log evidence, its standard error, and draws from the posterior as (island, particle, dimension)."""
+    """The log evidence, its standard error, and draws from the posterior, one island after another."""
 
     value: float
     error: float
@@ -82,7 +82,7 @@ def next_increment(gains: np.ndarray, most: float) -> float:
 def temper(
     posterior: Posterior, start: Gaussian | None, size: int, rng: np.random.Generator, most_rounds: int = 25
 ) -> Tempered:
-    """From ``start``, or else the prior, with ``size`` particles an island, a power of 2."""
+    """From ``start``, or else the prior, with ``size`` particles an island."""
     target, dimension = posterior.target, posterior.target.dimension
     if start is None:
         points = posterior.draw_from_prior(ISLANDS * size, rng).reshape(ISLANDS, size, dimension)
@@ -122,5 +122,6 @@ def temper(
         if temperature == 1:
             # When one island outweighs the rest, only the spread of the logs shows by how much they can err.
             spread = max(ISLANDS * softmax(log_evidence).std(ddof=1), log_evidence.std(ddof=1))
-            return Tempered(logsumexp(log_evidence) - np.log(ISLANDS), spread / np.sqrt(ISLANDS), points)
+            particles = points.reshape(-1, dimension)
+            return Tempered(logsumexp(log_evidence) - np.log(ISLANDS), spread / np.sqrt(ISLANDS), particles)
     raise ValueError(f"Tempering did not reach the posterior in {_MOST_STAGES} stages. Tighten the priors.")
