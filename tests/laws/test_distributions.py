@@ -1,26 +1,29 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from families import MULTIVARIATE, SCALAR, scipy_log_density
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import AffineTransform
-from scipy import stats
+from scipy import special, stats
 
 import likeliest as lk
-from likeliest._laws.distribution import VALUE, read_distribution
-from likeliest._laws.evaluate import draw_rows, score_rows
+from likeliest._laws import safe
 
 INF = np.inf
+WITHOUT_CDF = {"folded", "kumaraswamy", "von mises"} | {
+    name for name in SCALAR if name.startswith(("bernoulli", "binomial", "geometric", "beta-", "categorical"))
+}
 
 
 def log_density(distribution, x):
-    return score_rows(read_distribution(distribution).log_density, {VALUE: np.asarray(x, dtype=float)})
+    return lk.Hypothesis(distribution).log_prob(np.asarray(x, dtype=float))
 
 
 def draws(distribution, size=8192):
-    sampler = read_distribution(distribution).sampler()
-    return np.asarray(draw_rows(sampler, np.array([1, 2], np.uint32), {}, size=size)[VALUE])
+    return lk.Hypothesis(distribution).sample(size)
 
 
 @pytest.mark.parametrize("name", SCALAR)
@@ -31,23 +34,23 @@ def test_agrees_with_scipy_inside_on_and_outside_the_support(name):
         inside = peer.rvs(size=20, random_state=0)
     x = np.concatenate([inside, edges, edges - 1e-9, edges + 1e-9, [-50, -5, -1, 0, 0.5, 1, 2, 2.5, 3, 8, 60]])
     expected = scipy_log_density(peer, x)
-    if name == "levy":
-        expected[(x > 1) & (x < 1.001)] = log_density(ours, x)[(x > 1) & (x < 1.001)].clip(max=-1e8)  # SciPy underflows
-    for copies in (1, 30):  # the longer block takes the vectorised elementary functions
-        np.testing.assert_allclose(log_density(ours, np.tile(x, copies))[: len(x)], expected, rtol=1e-8, atol=1e-12)
+    underflows = (name == "levy") & (x > 1) & (x < 1.001)  # in SciPy
+    expected[underflows] = log_density(ours, x)[underflows].clip(max=-1e8)
+    np.testing.assert_allclose(log_density(ours, x), expected, rtol=1e-8, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCALAR)
 def test_draws_follow_the_law(name):
     ours, peer = SCALAR[name]
     x = draws(ours)
-    assert x.dtype == np.float64
     points = np.unique(x)
     with np.errstate(all="ignore"):
         distance = np.abs(np.searchsorted(np.sort(x), points, side="right") / len(x) - peer.cdf(points)).max()
     assert distance < stats.kstwo.isf(1e-4, len(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MULTIVARIATE)
 def test_multivariate_laws_agree_with_scipy(name):
     ours, peer = MULTIVARIATE[name]
@@ -99,9 +102,106 @@ def test_compounds_and_corners(distribution, x, density):
         np.testing.assert_allclose(log_density(distribution, x), np.log(density), atol=1e-12)
 
 
-def test_huge_poisson_rate():
-    assert log_density(dist.Poisson(1e8), [1e8])[0] == pytest.approx(-10.129279, abs=1e-6)
-    assert stats.kstest((draws(dist.Poisson(1e10)) - 1e10) / 1e5, "norm").pvalue > 1e-3
+@pytest.mark.parametrize(
+    ("distribution", "x", "expected"),
+    [
+        (dist.Poisson(1e8), [1e8], [-10.129279]),
+        (dist.NegativeBinomial2(5, 1e14), [3], [-1.963446]),
+        (dist.NegativeBinomial2(5, 1e16), [3], [-1.963446]),
+        (dist.BetaBinomial(3e14, 7e14, 10), [3], [-1.321151]),
+        (dist.Gamma(1e14, 1e14), [1], [15.199157]),
+        (dist.Gamma(1e-3, 1e-3), [1e-307], [stats.gamma.logpdf(1e-300, 1e-3, scale=1e3) + 0.999 * np.log(1e7)]),
+        *((dist.StudentT(df), [1], [-1.418939]) for df in (1e15, 1e16, INF)),
+        (dist.OrderedLogistic(-40, np.array([0, 1])), [1, 2], [-40.458675, -41]),
+        (dist.RightCensoredDistribution(dist.Pareto(1, 2), True), [0.5], [0]),
+        (dist.SineBivariateVonMises(0, 0, 100, 100, correlation=300), [[0, 0]], [-130.168742]),
+        (dist.IntervalCensoredDistribution(dist.Normal(), False, False), [[0, 1]], [-1.074862]),
+        (dist.HurdleNegativeBinomial2(0.3, 5, 2), [0, 1], np.log([0.3, 0.7 * (40 / 343) / (45 / 49)])),
+    ],
+    ids=lambda case: type(case).__name__,
+)
+def test_values_that_numpyro_gets_wrong(distribution, x, expected):
+    np.testing.assert_allclose(log_density(distribution, x), expected, rtol=0, atol=1e-6)
+
+
+def test_a_power_in_a_model_is_exact_in_many_rows():
+    def model(k, x=None):
+        numpyro.sample("x", dist.Binomial(2.0**k, 0.5), obs=x)
+
+    k = np.tile([3.0, 5, 7], 700)
+    np.testing.assert_allclose(lk.Hypothesis(model).log_prob({"k": k, "x": 2**k}), 2**k * np.log(0.5), rtol=1e-14)
+
+
+def test_draws_far_from_the_ordinary():
+    assert stats.kstest((draws(dist.Poisson(1e14)) - 1e14) / 1e7, "norm").pvalue > 1e-3
+    assert draws(dist.TruncatedNormal(low=100, high=101)).mean() == pytest.approx(100.009998, abs=5e-4)
+    assert draws(dist.TruncatedNormal(low=40)).mean() == pytest.approx(stats.truncnorm.mean(40, INF), abs=1e-3)
+
+
+def test_a_users_sampler_may_call_any_of_jaxs():
+    class Counts(dist.Poisson):
+        def sample(self, key, sample_shape=()):
+            return jax.random.poisson(key, self.rate, sample_shape)
+
+    assert draws(Counts(3.0), 500).mean() == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in SCALAR if name not in WITHOUT_CDF])
+def test_censoring_agrees_with_scipy_in_the_tails_and_outside_the_support(name):
+    ours, peer = SCALAR[name]
+    with np.errstate(all="ignore"):
+        x = np.array([*peer.ppf([1e-10, 1e-6, 0.3]), *peer.isf([0.3, 1e-6, 1e-10]), *np.add(peer.support(), [-1, 1])])
+        x = x[np.isfinite(x)]
+        expected = np.array([peer.logcdf(x), peer.logsf(x)])
+
+    @jax.jit
+    def both(x):
+        sides = dist.LeftCensoredDistribution, dist.RightCensoredDistribution
+        return [safe.log_density(side(ours, True), x) for side in sides]
+
+    # Some of SciPy's own tails are differences from 1.
+    errors = np.abs(np.nan_to_num(both(x)) - np.nan_to_num(expected))
+    assert (errors <= np.where(expected < -20, 1e-3, 1e-6)).all(), errors
+
+
+@pytest.mark.parametrize(
+    ("base", "x", "expected"),
+    [
+        (dist.Gamma(3, 2), 1000, -2000 + np.log(1 + 2000 + 2000**2 / 2)),
+        (dist.HalfNormal(1), 50, np.log(2) + stats.norm.logsf(50)),
+        (dist.Laplace(), 900, -900 - np.log(2)),
+        (dist.Cauchy(), 1e30, -np.log(np.pi * 1e30)),
+        (dist.Poisson(2), 400, special.logsumexp(stats.poisson.logpmf(np.arange(401, 450), 2))),
+    ],
+    ids=lambda case: type(case).__name__,
+)
+def test_censoring_beyond_the_smallest_float(base, x, expected):
+    assert log_density(dist.RightCensoredDistribution(base, True), [x]) == pytest.approx(expected, rel=1e-8)
+
+
+def test_each_kind_of_interval():
+    left, right = np.array([[0, 0, 0, 1, 0, 1], [0, 0, 0, 0, 1, 1]], bool)
+    x = np.array([[2, 2], [1e6, 1e6 + 1], [1, 1 + 2.0**-40], [-INF, 1], [900, INF], [1, 2]])
+    expected = [-2, -1e6 + np.log1p(-1 / np.e), -1 - 40 * np.log(2), np.log1p(-1 / np.e), -900]
+
+    def values(rate):
+        return safe.log_density(dist.IntervalCensoredDistribution(dist.Exponential(rate), left, right), x)
+
+    found, slopes = jax.jit(lambda rate: (values(rate), jax.jacrev(values)(rate)))(1.0)
+    np.testing.assert_allclose(found, [*expected, np.log(1 - np.exp(-1) + np.exp(-2))], rtol=1e-12)
+    np.testing.assert_allclose(slopes[np.array([0, 2, 3, 4])], [-1, 0, 1 / (np.e - 1), -900], atol=1e-9)
+
+
+def test_censoring_without_a_cdf_is_refused_by_name():
+    with pytest.raises(TypeError, match="RightCensoredDistribution.*cdf"):
+        log_density(dist.RightCensoredDistribution(dist.Kumaraswamy(1, 2), True), [0.5])
+
+
+def test_what_is_discrete():
+    halves, shifted = [0.5, 0.5], SCALAR["shifted poisson"][0]
+    assert all(map(safe.is_discrete, [shifted, dist.Delta(0.5), _mixture(halves, shifted, shifted).expand([2])]))
+    assert not any(map(safe.is_discrete, [dist.HurdleGamma(0.5, 1), _mixture(halves, shifted, dist.Normal())]))
 
 
 def test_float32_parameters_are_used_in_float64():

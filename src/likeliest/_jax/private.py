@@ -7,9 +7,6 @@ from typing import Any
 
 import jax
 from jax.extend import core
-from numpyro.distributions import Distribution, mixtures
-
-MixtureBase = mixtures._MixtureBase
 
 
 def is_traced(tree: Any) -> bool:
@@ -41,7 +38,7 @@ def is_inside_scan(site: Mapping[str, Any]) -> bool:
     return bool(site.get("_control_flow_done"))
 
 
-def without_validation(distribution: Distribution) -> Any:
+def without_validation(distribution: Any) -> Any:
     """A copy that does not check its values against its support."""
     unchecked = copy.copy(distribution)
     unchecked._validate_args = False

@@ -35,6 +35,11 @@ def as_key(bits: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(bits, impl=SPLITMIX)
 
 
+def as_standard_key(key: jax.Array) -> jax.Array:
+    """A key of JAX's default generator, for users' samplers: ``jax.random.poisson`` accepts no other."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32")
+
+
 @functools.cache
 def example_key() -> jax.ShapeDtypeStruct:
     """The type of :func:`as_key`'s result, to trace samplers with."""

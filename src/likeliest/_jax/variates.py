@@ -1,4 +1,4 @@
-"""Gamma and Poisson draws in float64, made for a whole array at once."""
+"""Rejection sampling and gamma draws, for a whole array at once."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_INVERT_BELOW = 10
 _GROUP = 8
 
 
@@ -67,43 +66,3 @@ def gamma(key: Array, concentration: Array, log_space: bool = False) -> Array:
         return draws + log_factor if log_space else draws * jnp.exp(log_factor)
 
     return lax.cond(is_small.any(), shrink, lambda draws: draws, jnp.log(draws) if log_space else draws)
-
-
-def _poisson_by_inversion(key: Array, rate: Array) -> Array:
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        k, count, left, mass = state
-        for _ in range(4):
-            left = left - mass
-            k, count = k + 1, count + (left > 0)
-            mass = mass * rate / k
-        return k, count, left, mass
-
-    start: tuple[Array, ...] = (
-        jnp.zeros(()),
-        jnp.zeros(rate.shape),
-        jax.random.uniform(key, rate.shape),
-        jnp.exp(-rate),
-    )
-    return lax.while_loop(lambda state: (state[2] > 0).any() & (state[0] < 48), step, start)[1]
-
-
-def poisson(key: Array, rate: Array) -> Array:
-    """Poisson draws. JAX's own work in float32, which distorts them for rates from about a million."""
-    is_large = (rate >= _INVERT_BELOW) & (rate < jnp.inf)
-
-    def propose(key: Array, rate: Array) -> Array:
-        """Transformed rejection with squeeze (Hormann, 1993)."""
-        b = 0.931 + 2.53 * jnp.sqrt(rate)
-        a = -0.059 + 0.02483 * b
-        u, v = open_uniform(key, (2, *rate.shape))
-        edge = 0.5 - jnp.abs(u - 0.5)
-        count = jnp.floor((2 * a / edge + b) * (u - 0.5) + rate + 0.43)
-        squeezed = (edge >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
-        height = jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))
-        accepted = squeezed | ((count >= 0) & (height <= count * jnp.log(rate) - rate - lax.lgamma(count + 1)))
-        return jnp.where(accepted, count, jnp.nan)
-
-    small_key, large_key = jax.random.split(key)
-    small = _poisson_by_inversion(small_key, jnp.where(rate < _INVERT_BELOW, rate, 0.0))
-    large = lax.cond(is_large.any(), lambda: until_accepted(propose, large_key, is_large, rate), lambda: rate * jnp.nan)
-    return jnp.where(rate < _INVERT_BELOW, small, large)

@@ -92,7 +92,7 @@ def _canonical(leaf: Any) -> Any:
 def _is_plain(structure: Any) -> bool:
     try:
         return _holds_only_numpyro(structure)
-    except (ValueError, TypeError):  # static fields that hold arrays cannot be compared
+    except (ValueError, TypeError, AttributeError):  # it has arrays as static fields, or cannot be rebuilt
         return False
 
 
@@ -103,7 +103,8 @@ def _holds_only_numpyro(structure: Any) -> bool:
     cls, static = structure.node_data()
     is_known = safe.is_from_numpyro(cls) or cls in (list, tuple, dict, type(None))
     is_data = all(isinstance(item, int | float | str) for item in jax.tree.leaves(static))
-    return is_known and is_data and all(map(_holds_only_numpyro, structure.children()))
+    is_plain = is_known and is_data and all(map(_holds_only_numpyro, structure.children()))
+    return is_plain and jax.tree.structure(structure.unflatten([0.0] * structure.num_leaves)) == structure
 
 
 def _trace_draw(distribution: dist.Distribution) -> Traced:

@@ -3,18 +3,26 @@
 Each needs to be right only on the closed support; ``safe.log_density`` masks the rest.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax import Array, nn
+from jax import Array, lax, nn
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import gammaincc, gammaln, i0e, log_ndtr, xlog1py, xlogy
+from jax.scipy.special import i0e, ndtr, ndtri
+
+from likeliest._laws import saddle
+from likeliest._laws.saddle import times
+from likeliest._laws.supports import is_discrete, only_where
+from likeliest._laws.tails import TRUNCATED, log_mass, log_tails
 
 Formula = Callable[[Any, Array], Array]
 FORMULAS: dict[type, Formula] = {}
+CENSORED = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
 _LARGEST_WRITTEN_OUT = 16
+_TORUS_CELLS = 512
 
 
 def formula_of(*families: type) -> Callable[[Formula], Formula]:
@@ -27,28 +35,21 @@ def formula_of(*families: type) -> Callable[[Formula], Formula]:
     return register
 
 
-def _times(count: Array, log_chance: Array) -> Array:
-    """A product in which no occurrences of an impossible event count for nothing."""
-    return count * jnp.where((count == 0) & jnp.isinf(log_chance), 0.0, log_chance)
-
-
-def _log_beta(a: Array, b: Array) -> Array:
-    return gammaln(a) + gammaln(b) - gammaln(a + b)
-
-
-def _log_choose(total: Array, count: Array) -> Array:
-    return gammaln(total + 1.0) - gammaln(count + 1) - gammaln(total - count + 1)
-
-
-def _log_chances(d: Any) -> tuple[Array, Array]:
+def _log_chances(d: Any, probs: str = "probs", logits: str = "logits") -> tuple[Array, Array]:
     """The log probabilities of success and failure, without NumPyro's clamping."""
-    if "logits" in d.arg_constraints:
-        return nn.log_sigmoid(d.logits), nn.log_sigmoid(-d.logits)
-    return jnp.log(d.probs), jnp.log1p(-d.probs)
+    if logits in d.arg_constraints:
+        return nn.log_sigmoid(getattr(d, logits)), nn.log_sigmoid(-getattr(d, logits))
+    return jnp.log(getattr(d, probs)), jnp.log1p(-getattr(d, probs))
 
 
 def log_class_chances(d: Any) -> Array:
     """The log probability of each class, without NumPyro's clamping."""
+    if isinstance(d, dist.OrderedLogistic):
+        gaps, zero = d.cutpoints - jnp.expand_dims(d.predictor, -1), jnp.zeros((*d.batch_shape, 1))
+        widths = jnp.broadcast_to(nn.log1mexp(jnp.diff(d.cutpoints)), gaps[..., 1:].shape)
+        gaps = gaps.reshape(*d.batch_shape, -1)
+        below, above = jnp.append(nn.log_sigmoid(gaps), zero, -1), jnp.append(zero, nn.log_sigmoid(-gaps), -1)
+        return below + above + jnp.concatenate([zero, widths.reshape(gaps[..., 1:].shape), zero], -1)
     return (
         nn.log_softmax(d.logits) if isinstance(d, dist.CategoricalLogits | dist.MultinomialLogits) else jnp.log(d.probs)
     )
@@ -56,13 +57,15 @@ def log_class_chances(d: Any) -> Array:
 
 @formula_of(dist.Gamma)
 def _gamma(d: Any, x: Array) -> Array:
-    return xlogy(d.concentration - 1, x) - d.rate * x + (d.concentration * jnp.log(d.rate) - gammaln(d.concentration))
+    return saddle.gamma(d.concentration, d.rate, x)
 
 
 @formula_of(dist.InverseGamma)
 def _inverse_gamma(d: Any, x: Array) -> Array:
-    constant = d.concentration * jnp.log(d.rate) - gammaln(d.concentration)
-    return jnp.where(x > 0, constant - (d.concentration + 1) * jnp.log(x) - d.rate / x, -jnp.inf)
+    a = d.concentration  # raising it by 2 takes in the Jacobian
+    return jnp.where(
+        x > 0, saddle.gamma(a + 2, d.rate, 1 / x) + (jnp.log(a / d.rate) + jnp.log((a + 1) / d.rate)), -jnp.inf
+    )
 
 
 @formula_of(dist.LogNormal)
@@ -84,7 +87,7 @@ def _pareto(d: Any, x: Array) -> Array:
 @formula_of(dist.Weibull)
 def _weibull(d: Any, x: Array) -> Array:
     log_z = jnp.log(x / d.scale)
-    return jnp.log(d.concentration / d.scale) + _times(d.concentration - 1, log_z) - jnp.exp(d.concentration * log_z)
+    return jnp.log(d.concentration / d.scale) + times(d.concentration - 1, log_z) - jnp.exp(d.concentration * log_z)
 
 
 @formula_of(dist.Levy)
@@ -96,66 +99,112 @@ def _levy(d: Any, x: Array) -> Array:
 @formula_of(dist.Dagum)
 def _dagum(d: Any, x: Array) -> Array:
     log_z, power = jnp.log(x / d.scale), d.sharpness * d.concentration
-    return (
-        jnp.log(power / d.scale) + _times(power - 1, log_z) - (d.concentration + 1) * nn.softplus(d.sharpness * log_z)
-    )
+    slope = jnp.where(log_z < 0, power - 1, -d.sharpness - 1)
+    bend = nn.softplus(d.sharpness * jnp.where(log_z < 0, log_z, -log_z))
+    return jnp.log(power / d.scale) + times(slope, log_z) - (d.concentration + 1) * bend
+
+
+@formula_of(dist.DoublyTruncatedPowerLaw)
+def _bounded_power(d: Any, x: Array) -> Array:
+    is_rising, span = d.alpha > -1, jnp.log(d.high / d.low)
+    heavy_end, decay = jnp.where(is_rising, d.high, d.low), jnp.where(is_rising, d.alpha + 1, -d.alpha - 1)
+    is_level = decay * span < 1e-6
+    steep = jnp.where(is_level, 1.0, decay)
+    log_area = jnp.where(is_level, jnp.log(span) - decay * span / 2, nn.log1mexp(steep * span) - jnp.log(steep))
+    return times(d.alpha, jnp.log(x / heavy_end)) - (jnp.log(heavy_end) + log_area)
+
+
+@formula_of(dist.TruncatedPolyaGamma)
+def _polya_gamma(d: Any, x: Array) -> Array:
+    """NumPyro's series converges for small x only; its reflection in 1 / (2 pi) serves the rest."""
+    scaled = 2 * jnp.pi * x
+    larger = jnp.maximum(scaled, 1 / scaled)
+    series = sum((-1) ** n * (2 * n + 1) * jnp.exp(-n * (n + 1) * jnp.pi * larger) for n in range(4))
+    value = jnp.log(2 * jnp.pi * series) - jnp.pi * larger / 4 - 1.5 * jnp.log(jnp.minimum(scaled, 1))
+    cut_off = 4 / math.pi * math.exp(-(math.pi**2) * d.truncation_point / 2)
+    return jnp.where(x > 0, value - math.log1p(-cut_off), -jnp.inf)
 
 
 @formula_of(dist.Beta)
 def _beta(d: Any, x: Array) -> Array:
-    a, b = d.concentration1, d.concentration0
-    return xlogy(a - 1, x) + xlog1py(b - 1, -x) - _log_beta(a, b)
+    return saddle.beta(d.concentration1, d.concentration0, x, 1 - x)
 
 
 @formula_of(dist.Kumaraswamy)
 def _kumaraswamy(d: Any, x: Array) -> Array:
     a, b, log_x = d.concentration1, d.concentration0, jnp.log(x)
-    return jnp.log(a * b) + _times(a - 1, log_x) + xlogy(b - 1, -jnp.expm1(a * log_x))
+    return jnp.log(a * b) + times(a - 1, log_x) + times(b - 1, nn.log1mexp(-a * log_x))
 
 
 @formula_of(dist.Dirichlet)
 def _dirichlet(d: Any, x: Array) -> Array:
-    a = d.concentration
-    return xlogy(a - 1, x).sum(-1) + (gammaln(a.sum(-1)) - gammaln(a).sum(-1))
+    total = d.concentration.sum(-1)
+    parts = saddle.gamma(d.concentration, total[..., None], x / x.sum(-1, keepdims=True))
+    return parts.sum(-1) - saddle.gamma(total, total, 1.0)
 
 
-def _log_normal_or_other_cdf(base: Any, x: Array) -> Array:
-    return log_ndtr((x - base.loc) / base.scale) if isinstance(base, dist.Normal) else jnp.log(base.cdf(x))
-
-
-@formula_of(dist.LeftTruncatedDistribution, dist.RightTruncatedDistribution, dist.TwoSidedTruncatedDistribution)
+@formula_of(*TRUNCATED)
 def _truncated(d: Any, x: Array) -> Array:
-    base, low, high = d.base_dist, getattr(d, "low", -jnp.inf), getattr(d, "high", jnp.inf)
-    # Every base is symmetric, so the mass can be taken from the lower tail, where the CDF keeps its digits.
-    flip = low > base.loc
-    ends = jnp.where(flip, 2 * base.loc - high, low), jnp.where(flip, 2 * base.loc - low, high)
-    below, upto = (
-        jnp.where(
-            jnp.isinf(end), jnp.minimum(end, 0), _log_normal_or_other_cdf(base, jnp.where(jnp.isinf(end), 0, end))
-        )
-        for end in ends
+    return d.base_dist.log_prob(x) - log_mass(d.base_dist, getattr(d, "low", None), getattr(d, "high", None))
+
+
+@formula_of(dist.LeftCensoredDistribution, dist.RightCensoredDistribution)
+def _censored(d: Any, x: Array) -> Array:
+    tail = log_tails(d.base_dist, only_where(d.censored, x, d.base_dist))[isinstance(d, dist.RightCensoredDistribution)]
+    return jnp.where(d.censored, tail, d.base_dist.log_prob(only_where(jnp.logical_not(d.censored), x, d.base_dist)))
+
+
+@formula_of(dist.IntervalCensoredDistribution)
+def _interval_censored(d: Any, x: Array) -> Array:
+    left, right = jnp.asarray(d.left_censored, bool), jnp.asarray(d.right_censored, bool)
+    low, high = jnp.where(left & ~right, -jnp.inf, x[..., 0]), jnp.where(right & ~left, jnp.inf, x[..., 1])
+    is_exact, is_outside = (low == high) & ~left & ~right, left & right
+    between = log_mass(d.base_dist, jnp.where(is_exact | is_outside, -jnp.inf, low), high)
+    outside = jnp.logaddexp(log_tails(d.base_dist, low)[0], log_tails(d.base_dist, high)[1])
+    value = jnp.where(
+        is_exact, d.base_dist.log_prob(only_where(is_exact, low, d.base_dist)), jnp.where(is_outside, outside, between)
     )
-    return base.log_prob(x) - (upto + jnp.log(-jnp.expm1(below - upto)))
+    return jnp.where(low > high, -jnp.inf, value)
 
 
-def _log_survival(base: Any, x: Array) -> Array:
-    """1 - CDF has no digits left in the tail, so the families that are used for lifetimes have their own."""
-    if isinstance(base, dist.Exponential):
-        return -base.rate * x
-    if isinstance(base, dist.Weibull):
-        return -((x / base.scale) ** base.concentration)
-    if isinstance(base, dist.Gompertz):
-        return -base.concentration * jnp.expm1(base.rate * x)
-    if isinstance(base, dist.Gamma):
-        return jnp.log(gammaincc(base.concentration, base.rate * x))
-    if isinstance(base, dist.Normal | dist.LogNormal):
-        return log_ndtr((base.loc - (x if isinstance(base, dist.Normal) else jnp.log(x))) / base.scale)
-    return jnp.log1p(-jnp.minimum(base.cdf(x), 1 - 2.0**-53))
+@formula_of(dist.ZeroInflatedProbs, dist.ZeroInflatedLogits)
+def _zero_inflated(d: Any, x: Array) -> Array:
+    shut, through = _log_chances(d, "gate", "gate_logits")
+    value = through + d.base_dist.log_prob(x)
+    return jnp.where(x == 0, jnp.logaddexp(shut, value), value)
 
 
-@formula_of(dist.RightCensoredDistribution)
-def _right_censored(d: Any, x: Array) -> Array:
-    return jnp.where(d.censored, _log_survival(d.base_dist, x), d.base_dist.log_prob(x))
+@formula_of(dist.HurdleProbs)
+def _hurdle(d: Any, x: Array) -> Array:
+    shut, through = _log_chances(d, "gate", "gate_logits")
+    if is_discrete(d.base_dist):
+        through -= nn.log1mexp(-d.base_dist.log_prob(0.0))
+    return jnp.where(x == 0, shut, through + d.base_dist.log_prob(jnp.where(x == 0, 1.0, x)))
+
+
+@formula_of(dist.MixtureGeneral)
+def _mixture(d: Any, x: Array) -> Array:
+    parts = jnp.stack(jnp.broadcast_arrays(*(part.log_prob(x) for part in d.component_distributions)), -1)
+    return nn.logsumexp(nn.log_softmax(d.mixing_distribution.logits) + parts, -1)
+
+
+@formula_of(dist.GaussianCopula)
+def _copula(d: Any, x: Array) -> Array:
+    below, above = log_tails(d.marginal_dist, x)
+    z = jnp.where(below < above, 1, -1) * ndtri(jnp.exp(jnp.where(below < above, below, above)))
+    return d.base_dist.log_prob(z) + (d.marginal_dist.log_prob(x) + (z**2 + math.log(2 * math.pi)) / 2).sum(-1)
+
+
+def _student(df: Array, size: int, distance: Any) -> Array:
+    """The log density of a standard Student t in ``size`` dimensions, at a squared distance."""
+    df = jnp.minimum(df, 1e100)
+    constant = saddle.log_rise(df / 2, size / 2) - size / 2 * math.log(2 * math.pi)
+    return constant - (df + size) / 2 * jnp.log1p(distance / df)
+
+
+@formula_of(dist.StudentT)
+def _scalar_student(d: Any, x: Array) -> Array:
+    return _student(d.df, 1, ((x - d.loc) / d.scale) ** 2) - jnp.log(d.scale)
 
 
 @formula_of(dist.MultivariateNormal, dist.MultivariateStudentT)
@@ -171,13 +220,86 @@ def _elliptical(d: Any, x: Array) -> Array:
     log_scale = jnp.log(jnp.diagonal(d.scale_tril, axis1=-2, axis2=-1)).sum(-1)
     if isinstance(d, dist.MultivariateNormal):
         return -0.5 * distance - (log_scale + size / 2 * jnp.log(2 * jnp.pi))
-    constant = gammaln((d.df + size) / 2) - gammaln(d.df / 2) - size / 2 * jnp.log(d.df * jnp.pi) - log_scale
-    return constant - (d.df + size) / 2 * jnp.log1p(distance / d.df)
+    return _student(d.df, size, distance) - log_scale
+
+
+@formula_of(dist.WishartCholesky, dist.InverseWishartCholesky)
+def _wishart(d: Any, x: Array) -> Array:
+    """By Bartlett's factor, which has the roots of chi-squares on its diagonal and normals below."""
+    size, row = x.shape[-1], jnp.arange(x.shape[-1])
+    scale, x = jnp.broadcast_arrays(d.scale_tril, x)
+    is_inverse = isinstance(d, dist.InverseWishartCholesky)
+    factor = solve_triangular(*((x, scale) if is_inverse else (scale, x)), lower=True)
+    roots, scales = (jnp.diagonal(matrix, axis1=-2, axis2=-1) for matrix in (factor, scale))
+    df = jnp.expand_dims(d.concentration, -1) - (row[::-1] if is_inverse else row)
+    diagonal = saddle.gamma(df / 2, 0.5, roots**2) + jnp.log(2 * roots)
+    stretch = is_inverse * (size + 1) * jnp.log(roots) - (row + 1) * jnp.log(scales)
+    normals = jnp.square(jnp.tril(factor, -1)).sum((-2, -1)) + math.comb(size, 2) * math.log(2 * math.pi)
+    return (diagonal + stretch).sum(-1) - normals / 2
+
+
+@formula_of(dist.LKJCholesky)
+def _lkj(d: Any, x: Array) -> Array:
+    row, eta = jnp.arange(1, d.dimension), jnp.expand_dims(d.concentration, -1)
+    # A diagonal near 1 has lost the digits that the rest of its row still holds.
+    rest, diagonal = jnp.square(jnp.tril(x, -1)).sum(-1)[..., 1:], jnp.diagonal(x, axis1=-2, axis2=-1)[..., 1:]
+    log_diagonal = jnp.where(rest < 1e-6, jnp.log1p(-jnp.minimum(rest, 0.5)) / 2, jnp.log(diagonal))
+    shape = eta + (d.dimension - 1 - row) / 2
+    constant = saddle.log_rise(shape, row / 2) + row / 2 * jnp.log(shape / jnp.pi)
+    return ((2 * shape - 2) * log_diagonal + constant).sum(-1)
+
+
+def _cosine_less_one(angle: Array) -> Array:
+    return -2 * jnp.sin(angle / 2) ** 2
 
 
 @formula_of(dist.VonMises)
 def _von_mises(d: Any, x: Array) -> Array:
-    return d.concentration * (jnp.cos(x - d.loc) - 1) - jnp.log(2 * jnp.pi * i0e(d.concentration))
+    return d.concentration * _cosine_less_one(x - d.loc) - jnp.log(2 * jnp.pi * i0e(d.concentration))
+
+
+def torus_cells(d: Any) -> tuple[Array, Array, Array]:
+    """The middles, width and unscaled log masses of cells that cover the first angle of a sine model, from 0 to pi."""
+    first, second, link = (jnp.expand_dims(p, -1) for p in (d.phi_concentration, d.psi_concentration, d.correlation))
+    start, width = jnp.zeros(first.shape), jnp.full(first.shape, jnp.pi / _TORUS_CELLS)
+    for _ in range(4):  # close in on the one peak
+        angles = start + width * (jnp.arange(_TORUS_CELLS) + 0.5)
+        pull = (link * jnp.sin(angles)) ** 2
+        given = jnp.sqrt(second**2 + pull)
+        heights = first * _cosine_less_one(angles) + pull / (given + second) + jnp.log(2 * jnp.pi * i0e(given))
+        cells = angles, width, heights + jnp.log(width)
+        counts = heights > heights.max(-1, keepdims=True) - 40
+        start = jnp.maximum(jnp.where(counts, angles, jnp.inf).min(-1, keepdims=True) - width, 0)
+        stop = jnp.minimum(jnp.where(counts, angles, 0).max(-1, keepdims=True) + width, jnp.pi)
+        width = (stop - start) / _TORUS_CELLS
+    return cells
+
+
+@formula_of(dist.SineBivariateVonMises)
+def _sine_model(d: Any, x: Array) -> Array:
+    phi, psi = x[..., 0] - d.phi_loc, x[..., 1] - d.psi_loc
+    own = d.phi_concentration * _cosine_less_one(phi) + d.psi_concentration * _cosine_less_one(psi)
+    return own + d.correlation * jnp.sin(phi) * jnp.sin(psi) - (nn.logsumexp(torus_cells(d)[2], -1) + math.log(2))
+
+
+@formula_of(dist.ProjectedNormal)
+def _projected_normal(d: Any, x: Array) -> Array:
+    """The normal's mass along the ray through x, by a series where the ray points far away from its centre."""
+    power, along = x.shape[-1] - 1, (d.concentration * x).sum(-1)
+    if power not in (1, 2):
+        raise NotImplementedError("It is known in two and three dimensions only.")
+    is_far = along < -12
+    t, far = jnp.where(is_far, 0.0, along), jnp.where(is_far, -along, 12.0)
+    first = jnp.exp(-(t**2) / 2) / math.sqrt(2 * math.pi) + t * ndtr(t)
+    terms = [(-0.5) ** j * math.factorial(power + 2 * j) / math.factorial(j) for j in reversed(range(14))]
+    series = jnp.log(jnp.polyval(jnp.array(terms), far**-2) / far ** (power + 1) / math.sqrt(2 * math.pi)) - far**2 / 2
+    ray = jnp.where(is_far, series, jnp.log(first if power == 1 else t * first + ndtr(t)))
+    return ray - (jnp.square(d.concentration - along[..., None] * x).sum(-1) + power * math.log(2 * math.pi)) / 2
+
+
+@formula_of(dist.Poisson)
+def _poisson(d: Any, x: Array) -> Array:
+    return saddle.poisson(d.rate, x)
 
 
 @formula_of(dist.BernoulliProbs, dist.BernoulliLogits)
@@ -189,33 +311,39 @@ def _bernoulli(d: Any, x: Array) -> Array:
 
 @formula_of(dist.BinomialProbs, dist.BinomialLogits)
 def _binomial(d: Any, x: Array) -> Array:
-    success, failure = _log_chances(d)
-    return _log_choose(d.total_count, x) + _times(x, success) + _times(d.total_count - x, failure)
+    return saddle.binomial(d.total_count * 1.0, x, *_log_chances(d))
 
 
 @formula_of(dist.GeometricProbs, dist.GeometricLogits)
 def _geometric(d: Any, x: Array) -> Array:
     success, failure = _log_chances(d)
-    return success + _times(x, failure)
+    return success + times(x, failure)
 
 
 @formula_of(dist.GammaPoisson, dist.NegativeBinomialLogits)
 def _negative_binomial(d: Any, x: Array) -> Array:
-    size = d.concentration
-    ways = gammaln(size + x) - gammaln(x + 1) - gammaln(size)
-    return ways - size * jnp.log1p(1 / d.rate) - _times(x, jnp.log1p(d.rate))
+    if isinstance(d, dist.NegativeBinomialLogits | dist.NegativeBinomialProbs):
+        return saddle.negative_binomial(d.concentration, jnp.subtract(*_log_chances(d)), x)
+    return saddle.negative_binomial(d.concentration, -jnp.log(d.rate), x)
 
 
 @formula_of(dist.BetaBinomial)
 def _beta_binomial(d: Any, x: Array) -> Array:
+    """Two negative binomial counts, given their total. Any odds serve; those that make it likely do not cancel."""
     a, b, total = d.concentration1, d.concentration0, d.total_count
-    return _log_choose(total, x) + gammaln(x + a) + gammaln(total - x + b) - (gammaln(total + a + b) + _log_beta(a, b))
+    log_odds = lax.stop_gradient(jnp.log((total + 1) / (a + b)))
+    parts = saddle.negative_binomial(a, log_odds, x) + saddle.negative_binomial(b, log_odds, total - x)
+    return parts - saddle.negative_binomial(a + b, log_odds, total)
 
 
 @formula_of(dist.BetaNegativeBinomial)
 def _beta_negative_binomial(d: Any, x: Array) -> Array:
+    """Likelihood times prior over posterior, at the posterior's mean."""
     a, b = d.concentration1, d.concentration0
-    return gammaln(d.n + x) - gammaln(x + 1) + _log_beta(a + x, b + d.n) - (gammaln(d.n) + _log_beta(a, b))
+    log_odds = lax.stop_gradient(jnp.log((a + x) / (b + d.n)))
+    chances = nn.sigmoid(log_odds), nn.sigmoid(-log_odds)
+    update = saddle.beta(a, b, *chances) - saddle.beta(a + x, b + d.n, *chances)
+    return saddle.negative_binomial(d.n, log_odds, x) + update
 
 
 @formula_of(dist.CategoricalProbs, dist.CategoricalLogits)
@@ -228,11 +356,14 @@ def _categorical(d: Any, x: Array) -> Array:
 
 @formula_of(dist.MultinomialProbs, dist.MultinomialLogits)
 def _multinomial(d: Any, x: Array) -> Array:
-    return gammaln(d.total_count + 1.0) + (_times(x, log_class_chances(d)) - gammaln(x + 1)).sum(-1)
+    total = jnp.asarray(d.total_count, float)
+    return saddle.share(total[..., None], log_class_chances(d), x).sum(-1) - saddle.poisson(total, total)
 
 
 @formula_of(dist.DirichletMultinomial)
 def _dirichlet_multinomial(d: Any, x: Array) -> Array:
-    a, total = d.concentration, d.total_count
-    constant = gammaln(total + 1.0) + gammaln(a.sum(-1)) - gammaln(total + a.sum(-1))
-    return constant + (gammaln(x + a) - gammaln(a) - gammaln(x + 1)).sum(-1)
+    """As the beta-binomial."""
+    a, total = d.concentration, jnp.asarray(d.total_count, float)
+    log_odds = lax.stop_gradient(jnp.log((total + 1) / a.sum(-1)))
+    parts = saddle.negative_binomial(a, log_odds[..., None], x)
+    return parts.sum(-1) - saddle.negative_binomial(a.sum(-1), log_odds, total)

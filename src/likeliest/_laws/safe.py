@@ -4,7 +4,6 @@ NumPyro's own methods do the work wherever they can. They are handed a copy of t
 whose parts are made safe in the same way, so mixtures and other compounds need no code here.
 """
 
-import copy
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -18,8 +17,12 @@ from jax.scipy.special import xlogy
 from numpyro.distributions import constraints, transforms
 from numpyro.distributions.util import sum_rightmost
 
-from likeliest._laws.families import FORMULAS, formula_of, log_class_chances
+from likeliest._jax.private import without_validation
+from likeliest._jax.seeds import as_standard_key
+from likeliest._laws.families import CENSORED, FORMULAS, formula_of, log_class_chances
 from likeliest._laws.samplers import SAMPLERS
+from likeliest._laws.supports import MIXTURE, bounds, contains, is_discrete, simple_steps, unwrap
+from likeliest._laws.supports import true_support as true_support
 
 # Their parts know the support; what they declare themselves can be too narrow.
 _COMPOUNDS = (
@@ -27,14 +30,14 @@ _COMPOUNDS = (
     dist.Independent,
     dist.MaskedDistribution,
     dist.MixtureGeneral,
-    dist.MixtureSameFamily,
+    MIXTURE,
     dist.TransformedDistribution,
     dist.Unit,
-    dist.discrete.HurdleProbs,
-    dist.discrete.ZeroInflatedProbs,
+    dist.HurdleProbs,
+    dist.ZeroInflatedProbs,
+    dist.ZeroInflatedLogits,
+    *CENSORED,
 )
-_CENSORED = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
-_SIMPLEX_SLACK = 2e-3  # proportions are often rounded to three or four decimals
 
 
 def log_density(distribution: dist.Distribution, x: Array) -> Array:
@@ -42,8 +45,14 @@ def log_density(distribution: dist.Distribution, x: Array) -> Array:
     x = jnp.asarray(x, dtype=float)
     safe = _with_safe_parts(distribution)
     family = _owner(safe, "log_prob", FORMULAS)
-    value = FORMULAS[family](safe, x) if family in FORMULAS else _own_log_density(safe, x)
-    if not (family in _COMPOUNDS or family.__name__ == "_MixtureBase" or safe.support is None):
+    try:
+        value = FORMULAS[family](safe, x) if family in FORMULAS else _own_log_density(safe, x)
+    except NotImplementedError as error:  # such as a censored law whose base has no CDF
+        raise TypeError(
+            f"The density of this {type(safe).__name__} cannot be computed: it, or a part of it, has no log_prob or "
+            f"cdf. {error}".strip()
+        ) from error
+    if not (family in _COMPOUNDS or safe.support is None):
         value = jnp.where(contains(safe.support, x), value, -jnp.inf)
     return jnp.where(_has_bad_parameter(safe), jnp.nan, value)
 
@@ -82,13 +91,13 @@ def draw(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, .
 
 
 def _draw_own_type(distribution: dist.Distribution, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-    if isinstance(distribution, _CENSORED):
+    if isinstance(distribution, CENSORED):
         raise NotImplementedError("which observations are censored is not part of the distribution")
     safe = _with_safe_parts(distribution)
     family = _owner(safe, "sample", SAMPLERS)
     if family in SAMPLERS:
         return SAMPLERS[family](safe, key, safe.shape(sample_shape))
-    return type(safe).sample(safe, key, sample_shape)
+    return type(safe).sample(safe, key if is_from_numpyro(family) else as_standard_key(key), sample_shape)
 
 
 def _owner(distribution: dist.Distribution, method: str, replaced: Collection[type]) -> type:
@@ -99,14 +108,6 @@ def _owner(distribution: dist.Distribution, method: str, replaced: Collection[ty
 def is_from_numpyro(cls: type) -> bool:
     """Whether NumPyro defines this class."""
     return cls.__module__.startswith("numpyro.")
-
-
-def unwrap(distribution: dist.Distribution, masks: bool = True) -> Any:
-    """What lies inside a distribution's reshapings, and its masks too unless ``masks`` is false."""
-    wrappers = (dist.ExpandedDistribution, dist.Independent, *[dist.MaskedDistribution] * masks)
-    while type(distribution) in wrappers:
-        distribution = distribution.base_dist
-    return distribution
 
 
 def is_proper(distribution: dist.Distribution) -> bool:
@@ -125,57 +126,6 @@ def lacks_constant(distribution: Any) -> bool:
     )
 
 
-def is_discrete(distribution: dist.Distribution) -> bool:
-    """Whether the distribution puts all its mass on separate points."""
-    distribution = unwrap(distribution)
-    if type(distribution) is dist.TransformedDistribution:
-        return is_discrete(distribution.base_dist)
-    return distribution.support is not None and distribution.support.is_discrete
-
-
-def true_support(distribution: dist.Distribution) -> constraints.Constraint:
-    """The support, also of a shifted or rescaled law, for which NumPyro declares the whole line."""
-    core = unwrap(distribution)
-    if type(core) is dist.TransformedDistribution and all(
-        type(step) is transforms.AffineTransform for step in core.transforms
-    ):
-        low, high = bounds(true_support(core.base_dist))
-        are_finite = [not (isinstance(end, float) and np.isinf(end)) for end in (low, high)]
-        ends = [functools.reduce(lambda value, step: step(value), core.transforms, end) for end in (low, high)]
-        if all(are_finite):
-            return constraints.interval(jnp.minimum(*ends), jnp.maximum(*ends))
-        scales = [step.scale for step in core.transforms]
-        if any(are_finite) and all(isinstance(scale, int | float) for scale in scales):
-            is_lower = are_finite[0] == (np.prod(scales) > 0)
-            return (constraints.greater_than if is_lower else constraints.less_than)(ends[are_finite.index(True)])
-    return distribution.support
-
-
-def bounds(support: constraints.Constraint) -> tuple[Any, Any]:
-    """The least and greatest value of each coordinate."""
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    if isinstance(support, type(constraints.boolean)):
-        return 0.0, 1.0
-    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-
-
-def contains(support: constraints.Constraint, x: Array) -> Array:
-    """Whether ``x`` lies in the closure of a support: the formula decides what happens on an edge."""
-    if isinstance(support, constraints.independent):
-        axes = tuple(range(-support.reinterpreted_batch_ndims, 0))
-        return contains(support.base_constraint, x).all(axes)
-    if isinstance(support, type(constraints.simplex)):
-        return (x >= 0).all(-1) & (jnp.abs(x.sum(-1) - 1) < _SIMPLEX_SLACK)
-    if isinstance(support, constraints.multinomial):
-        return support(x) & (x == jnp.floor(x)).all(-1)
-    if not (hasattr(support, "lower_bound") or hasattr(support, "upper_bound")):
-        return support(x)
-    low, high = bounds(support)
-    inside = (x >= low) & (x <= high) & jnp.isfinite(x)
-    return inside & (x == jnp.floor(x)) if support.is_discrete else inside
-
-
 def _widen(value: Any) -> Any:
     """A float parameter in float64."""
     if getattr(value, "dtype", None) in (np.float16, np.float32, jnp.bfloat16):
@@ -184,8 +134,8 @@ def _widen(value: Any) -> Any:
 
 
 def _with_safe_parts(distribution: dist.Distribution) -> Any:
-    safe = copy.copy(distribution)
-    vars(safe).update({name: _safe_part(value) for name, value in vars(safe).items()}, _validate_args=False)
+    safe = without_validation(distribution)
+    vars(safe).update({name: _safe_part(value) for name, value in vars(safe).items()})
     for name, constraint in safe.arg_constraints.items():
         value = vars(safe).get(name)
         is_integer = type(value) is int or (hasattr(value, "dtype") and value.dtype.kind == "i")
@@ -209,15 +159,10 @@ def _safe_part(value: Any) -> Any:
     return _widen(value)
 
 
-def _simple_steps(steps: list[Any]) -> list[Any]:
-    nested = (_simple_steps(step.parts) if isinstance(step, transforms.ComposeTransform) else [step] for step in steps)
-    return [step for group in nested for step in group]
-
-
 @formula_of(dist.TransformedDistribution)
 def _transformed(d: Any, y: Array) -> Array:
     """Change of variables, asking the base for the support: a transform's codomain is often too wide."""
-    steps, base = _simple_steps(d.transforms), d.base_dist
+    steps, base = simple_steps(d.transforms), d.base_dist
     folds = isinstance(steps[0], transforms.PowerTransform) and unwrap(base).support is constraints.real
     if folds or any(isinstance(step, transforms.AbsTransform) for step in steps):
         raise ValueError(
