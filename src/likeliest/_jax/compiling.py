@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -10,22 +10,23 @@ import numpy as np
 from jax.extend import core
 
 from likeliest._jax import variates, vector_math
-from likeliest._jax.traced import apply_equation, run_jaxpr
+from likeliest._jax.jaxprs import CALLS, apply_equation, run_jaxpr, within
+from likeliest._jax.private import eagerly, is_traced
 
 _REPLACEMENTS: dict[str, Callable[..., jax.Array]] = {
     "log": vector_math.log,
     "log1p": vector_math.log1p,
     "lgamma": vector_math.log_gamma,
-    "pow": vector_math.power,
     "atan": vector_math.atan,
     "atan2": vector_math.atan2,
-    "erf": vector_math.erf,
     "erf_inv": vector_math.erf_inv,
     "random_gamma": variates.gamma,
 }
 # Below this many elements a replacement costs more to compile than it saves.
 _LEAST_SIZE = 1024
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Each holds about 2 MB and 30 memory maps, and a process may have only 65,530 of those.
+_MOST_EXECUTABLES = 128
 _CONTROL_FLOW = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
 _LINEAR_ALGEBRA = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
 
@@ -46,8 +47,6 @@ def _one_matrix_at_a_time(equation: core.JaxprEqn, inputs: Sequence[jax.Array]) 
 def _is_slow(equation: core.JaxprEqn) -> bool:
     if equation.primitive.name not in _REPLACEMENTS:
         return False
-    if equation.primitive.name == "pow" and getattr(equation.invars[1], "val", None) in (-1, 0.5, 1, 2):
-        return False  # XLA already turns these into one instruction
     output: Any = equation.outvars[0].aval
     if equation.primitive.name.startswith("atan"):
         return output.dtype.kind == "f"  # on 512-bit vectors, JAX 0.10's own gives 0 for half of the elements
@@ -55,8 +54,7 @@ def _is_slow(equation: core.JaxprEqn) -> bool:
 
 
 def _holds_slow(equation: core.JaxprEqn) -> bool:
-    inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
-    return _is_slow(equation) or _is_matrix_batch(equation) or any(map(_holds_slow, inner))
+    return any(_is_slow(step) or _is_matrix_batch(step) for step in within(equation))
 
 
 def _rewrite(closed: Any) -> Any:
@@ -76,35 +74,45 @@ def _step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
         return _run(jax.make_jaxpr(functools.partial(_REPLACEMENTS[name], **options))(*inputs), inputs)
     if _is_matrix_batch(equation):
         return _one_matrix_at_a_time(equation, inputs)
-    if name in _CALLS and _holds_slow(equation):
-        return _run(equation.params[_CALLS[name]], inputs)
+    if name in CALLS and _holds_slow(equation):
+        return _run(equation.params[CALLS[name]], inputs)
     if name in _CONTROL_FLOW and _holds_slow(equation):
         return apply_equation(
             equation, inputs, **{part: _rewrite(equation.params[part]) for part in _CONTROL_FLOW[name]}
         )
-    if name in ("checkpoint", "remat2") and _holds_slow(equation):
-        return _run(
-            jax.make_jaxpr(lambda *inputs: jax.core.eval_jaxpr(equation.params["jaxpr"], (), *inputs))(*inputs), inputs
-        )
     return apply_equation(equation, inputs)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile ``function``, whose keyword-only arguments are static.
-
-    The result is an outermost call: it may differentiate and vectorise inside, but nothing transforms it.
-    """
+@functools.lru_cache(maxsize=_MOST_EXECUTABLES)
+def _executable(function: Callable[..., Any], signature: Hashable, **static: Any) -> Callable[..., Any]:
+    """A ``jit`` for one signature alone, so that JAX frees its code when it leaves this cache."""
 
     @functools.wraps(function)
-    def accelerated(*args: Any, **static: Any) -> Any:
+    def accelerated(*args: Any) -> Any:
         if jax.default_backend() != "cpu":
             return function(*args, **static)
         closed, output = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)(*args)
         return jax.tree.unflatten(jax.tree.structure(output), _run(closed, jax.tree.leaves(args)))
 
-    code = function.__code__
-    static_names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-    return jax.jit(accelerated, static_argnames=static_names, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    return jax.jit(accelerated, compiler_options=_OPTIONS)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile ``function``, whose keyword-only arguments are static. Only the code used most recently is kept.
+
+    Given tracers, it is the plain function, and becomes a part of its caller's code.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **static: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        if is_traced(leaves):
+            return function(*args, **static)
+        signature = structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
+        with eagerly():
+            return _executable(function, signature, **static)(*args)
+
+    return call
 
 
 def materialise(compute: Callable[[], Any], always: jax.Array) -> Any:

@@ -12,8 +12,7 @@ def enable_float64() -> None:
     jax.config.update("jax_enable_x64", True)
     # A NumPy array keeps the precision it was first traced at for as long as that trace lives.
     jax.clear_caches()
-    if jax.live_arrays():
-        gc.collect()
+    gc.collect()
 
 
 def require_float64() -> None:

@@ -5,6 +5,7 @@ later changes. So each public call traces the function afresh. The operations be
 JAX's compilation cache, and every number that the function read becomes an argument.
 """
 
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +17,10 @@ from jax.extend import core
 from likeliest._jax.indices import any_marked, marking_step, marks_as_nan
 from likeliest._jax.jaxprs import Step, apply_equation, run_equations, within
 from likeliest._jax.jaxprs import run_jaxpr as run_jaxpr
+from likeliest._jax.private import rule_source
 
 _PURE_REARRANGEMENTS = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
+_LIBRARY_RULE = re.compile(r"[/\\](jax[/\\]_src[/\\](lax|nn|numpy|scipy)|numpyro[/\\]distributions)[/\\]")
 
 
 def _is_setting(equation: core.JaxprEqn, position: int) -> bool:
@@ -28,20 +31,46 @@ def _is_setting(equation: core.JaxprEqn, position: int) -> bool:
     return is_scalar and atom.aval.dtype == np.float64 and not is_exponent
 
 
-def _describe_parameter(value: Any) -> Hashable:
+def _describe_parameter(value: Any, orders: int = 0) -> Hashable:
     if hasattr(value, "eqns"):
         constants = tuple(map(_describe_parameter, getattr(value, "consts", ())))
-        return _describe(getattr(value, "jaxpr", value), outermost=False), constants
+        return _describe(getattr(value, "jaxpr", value), orders, outermost=False), constants
     if isinstance(value, tuple | list):
-        return tuple(map(_describe_parameter, value))
+        return tuple(_describe_parameter(item, orders) for item in value)
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         return array.dtype, array.shape, array.tobytes()
     return value
 
 
-def _describe(jaxpr: core.Jaxpr, outermost: bool = True) -> Hashable:
-    """A value that is equal for two jaxprs only if they compute the same thing from their arguments."""
+def _as_tangent(x: Any) -> Any:
+    return x if jax.numpy.issubdtype(x.dtype, np.inexact) else np.zeros(x.shape, jax.dtypes.float0)
+
+
+def _describe_rule(equation: core.JaxprEqn, orders: int) -> Hashable:
+    """A custom derivative is a new closure in each trace, and may read anything, so it is traced too."""
+    if not orders or _LIBRARY_RULE.search(source := rule_source(equation)):
+        return orders and source
+
+    def derivative(*everything: Any) -> Any:
+        closed_over, inputs = everything[: equation.params["num_consts"]], everything[equation.params["num_consts"] :]
+
+        def outputs(*inputs: Any) -> list[Any]:
+            return apply_equation(equation, [*closed_over, *inputs])
+
+        if equation.primitive.name == "custom_jvp_call":
+            return jax.jvp(outputs, inputs, tuple(map(_as_tangent, inputs)))
+        values, pull_back = jax.vjp(outputs, *inputs)
+        return values, pull_back(list(map(_as_tangent, values)))
+
+    try:
+        return _describe_parameter(jax.make_jaxpr(derivative)(*(atom.aval for atom in equation.invars)), orders - 1)
+    except Exception:  # the rule may serve some inputs only, so nothing is known of it
+        return object()
+
+
+def _describe(jaxpr: core.Jaxpr, orders: int = 2, outermost: bool = True) -> Hashable:
+    """A value that is equal for two jaxprs only if they compute the same, with so many ``orders`` of derivatives."""
     names = {variable: index for index, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
     steps: list[Hashable] = [tuple(variable.aval for variable in names)]
 
@@ -55,9 +84,9 @@ def _describe(jaxpr: core.Jaxpr, outermost: bool = True) -> Hashable:
         )
         parameters = equation.params
         if equation.primitive.name.startswith(("custom_jvp", "custom_vjp")):
-            # The derivative rules are new closures in each trace; the function that they belong to identifies them.
-            parameters = {"call_jaxpr": parameters["call_jaxpr"]}
-        steps.append((equation.primitive, inputs, tuple((k, _describe_parameter(v)) for k, v in parameters.items())))
+            parameters = {"call_jaxpr": parameters["call_jaxpr"], "rule": _describe_rule(equation, orders)}
+        described = tuple((key, _describe_parameter(value, orders)) for key, value in parameters.items())
+        steps.append((equation.primitive, inputs, described))
         for variable in equation.outvars:
             names[variable] = len(names)
     return (*steps, tuple(map(name, jaxpr.outvars)))

@@ -19,7 +19,6 @@ _ATAN_SERIES = [(-1) ** (k + 1) / (2 * k + 3) for k in range(20)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
 _STIRLING_FROM = 10
 _ROOT_MIDDLE, _ROOT_HALF_RANGE = 3.55, 2.55
-_ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(18)]
 _SINC_SERIES = [(-1) ** k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(11)]
 
 
@@ -58,14 +57,6 @@ def log1p(x: Array) -> Array:
     return jnp.where(x == 0, x, _log_plus(1 + x, x))  # JAX's binomial sampler relies on the sign of zero
 
 
-def power(base: Array, exponent: Array) -> Array:
-    """base ** exponent, with a relative error of about |log(result)| units in the last place."""
-    base, exponent = jnp.broadcast_arrays(base, exponent.astype(float))
-    size = jnp.where((exponent == 0) | (jnp.abs(base) == 1), 1.0, jnp.exp(exponent * log(jnp.abs(base))))
-    sign = jnp.where(exponent == jnp.floor(exponent), 1 - 2 * (exponent - 2 * jnp.floor(exponent / 2)), jnp.nan)
-    return jnp.where(base < 0, sign * size, size)
-
-
 def atan(x: Array) -> Array:
     """The arctangent, as an offset from the nearest multiple of pi / 4."""
     size = jnp.abs(x)
@@ -79,11 +70,6 @@ def atan2(y: Array, x: Array) -> Array:
     """The angle of the point (x, y)."""
     angle = atan(jnp.where(jnp.abs(y) == jnp.abs(x), y != 0, jnp.abs(y / x)))
     return jnp.copysign(jnp.where(jnp.signbit(x), math.pi - angle, angle), y)
-
-
-def erf(x: Array) -> Array:
-    """The error function. JAX already writes ``erfc`` in plain arithmetic."""
-    return jnp.where(jnp.abs(x) < 1, x * _polynomial(_ERF_SERIES, x * x), jnp.sign(x) * (1 - lax.erfc(jnp.abs(x))))
 
 
 @functools.cache
@@ -105,7 +91,7 @@ def erf_inv(x: Array) -> Array:
     return x * jnp.where(jnp.abs(x) == 1, jnp.inf, _polynomial(_erf_inv_series(), t))
 
 
-def sin_pi(x: Array) -> Array:
+def _sin_pi(x: Array) -> Array:
     """sin(pi x) for |x| <= 1/2."""
     return math.pi * x * _polynomial(_SINC_SERIES, x * x)
 
@@ -121,7 +107,7 @@ def log_gamma(x: Array) -> Array:
     series = _polynomial(_STIRLING_SERIES[::-1], capped * capped) / capped ** (2 * len(_STIRLING_SERIES) - 1)
     stirling = (z - 0.5) * (log(z) - 1) + series
     stirling += (math.log(2 * math.pi) - 1) / 2
-    divisor = jnp.where(reflected, sin_pi(jnp.abs(x - jnp.round(x))) / math.pi, 1.0)
+    divisor = jnp.where(reflected, _sin_pi(jnp.abs(x - jnp.round(x))) / math.pi, 1.0)
     value = stirling - log(jnp.where(reflected, rising / divisor, rising))
     value = jnp.where((x == 1) | (x == 2), 0.0, jnp.where(reflected, -value, value))
     return jnp.where(jnp.isinf(x), jnp.inf, value)
