@@ -132,6 +132,13 @@ def test_a_power_in_a_model_is_exact_in_many_rows():
     np.testing.assert_allclose(lk.Hypothesis(model).log_prob({"k": k, "x": 2**k}), 2**k * np.log(0.5), rtol=1e-14)
 
 
+def test_a_scalar_mean_serves_each_coordinate_in_a_model():
+    def model(x=None):
+        numpyro.sample("x", dist.MultivariateNormal(1.0, np.eye(2)), obs=x)
+
+    assert lk.Hypothesis(model).log_prob(np.ones((1, 2))) == pytest.approx(-np.log(2 * np.pi))
+
+
 def test_draws_far_from_the_ordinary():
     assert stats.kstest((draws(dist.Poisson(1e14)) - 1e14) / 1e7, "norm").pvalue > 1e-3
     assert draws(dist.TruncatedNormal(low=100, high=101)).mean() == pytest.approx(100.009998, abs=5e-4)

@@ -213,7 +213,8 @@ def _elliptical(d: Any, x: Array) -> Array:
     # One small inverse is several times faster than a solve for each row, and written out it is faster again.
     whitener = solve_triangular(d.scale_tril, jnp.broadcast_to(jnp.eye(size), d.scale_tril.shape), lower=True)
     if size <= _LARGEST_WRITTEN_OUT:
-        gaps = [x[..., j] - d.loc[..., j] for j in range(size)]
+        loc = d.loc + jnp.zeros(size)
+        gaps = [x[..., j] - loc[..., j] for j in range(size)]
         distance = sum(sum(whitener[..., i, j] * gaps[j] for j in range(i + 1)) ** 2 for i in range(size))
     else:
         distance = jnp.square(jnp.einsum("...j,...ij->...i", x - d.loc, whitener)).sum(-1)
