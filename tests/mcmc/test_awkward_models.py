@@ -11,7 +11,6 @@ from scipy import stats
 import likeliest as lk
 
 pytestmark = pytest.mark.filterwarnings("error::likeliest.ConvergenceWarning")
-RNG = np.random.default_rng(0)
 
 
 def test_modes_of_equal_height_are_all_counted():
@@ -19,7 +18,7 @@ def test_modes_of_equal_height_are_all_counted():
         components = dist.Normal(sample("means", dist.Normal(0, 5).expand([2])), 1)
         sample("y", dist.MixtureSameFamily(dist.Categorical(np.full(2, 0.5)), components), obs=y)
 
-    halves = RNG.normal([[-9], [9]], 1, (2, 20))
+    halves = np.random.default_rng(0).normal([[-9], [9]], 1, (2, 20))
     truth = stats.multivariate_normal.logpdf(halves, cov=25 + np.eye(20)).sum() - 39 * np.log(2)
     for seed in range(8):
         assert lk.log_evidence(mixture, halves.ravel(), seed=seed).value == pytest.approx(truth, abs=0.02)
@@ -61,7 +60,7 @@ def test_a_dataframe_as_a_matrix():
 
 
 def test_a_parameter_that_bounds_the_data():
-    x = RNG.uniform(0, 50, 30)
+    x = np.random.default_rng(0).uniform(0, 50, 30)
     tree = lk.sample_posterior(lambda: sample("x", dist.Uniform(0, sample("top", dist.Pareto(1, 2))), obs=x))
     exact = stats.pareto(32, scale=x.max())
     assert tree.posterior["top"].mean() == pytest.approx(exact.mean(), abs=0.1 * exact.std())

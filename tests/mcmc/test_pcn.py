@@ -137,3 +137,38 @@ def test_delta_out_of_range(delta):
 def test_nan_at_every_start():
     with pytest.raises(ValueError, match="every starting point"):
         run(lk.PCN(one_mean, delta=0.1), jnp.nan)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"num_chains": 2, "chain_method": "vectorized"}, {"progress_bar": True}])
+def test_tuning_does_not_outlive_its_data(options):
+    def model(y):
+        sample("y", dist.Normal(sample("m", dist.Normal(0, 100)), sample("s", dist.HalfNormal(10))), obs=y)
+
+    noise = np.random.default_rng(0).normal(size=1000)
+    mcmc = run(lk.PCN(model), 0.01 * noise, jit_model_args=True, num_samples=3000, **options)
+    mcmc.run(jax.random.key(1), 50 + noise)
+    draws = mcmc.get_samples()["m"]
+    assert (draws.mean(), draws.std()) == (pytest.approx(50 + noise.mean(), abs=0.005), pytest.approx(0.031, rel=0.1))
+
+
+def test_fields_are_named_as_for_nuts():
+    def model(y):
+        m, s = sample("m", dist.Normal(5, 3)), sample("s", dist.LogNormal(1, 0.5))
+        sample("y", dist.Normal(m + sample("unwanted", dist.Uniform(2, 3)), s), obs=y)
+
+    mcmc = run(lk.PCN(model, 0.1), 4.0, num_samples=50, fields=("z.m", "z.s", "~z.unwanted", "num_steps"))
+    draws, fields = mcmc.get_samples(), mcmc.get_extra_fields()
+    assert set(draws) == {"m", "s"}
+    np.testing.assert_array_equal(fields["z.m"], draws["m"])
+    np.testing.assert_allclose(fields["z.s"], np.log(draws["s"]))
+    resumed = run(lk.PCN(model, 1e-12), 4.0, num_warmup=0, num_samples=1, init_params=mcmc.last_state.z)
+    assert resumed.get_samples()["s"][0] == pytest.approx(float(draws["s"][-1]), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_data_that_the_caller_traces():
+    def mean_of(y):
+        return run(lk.PCN(one_mean), y).get_samples()["mean"].mean()
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(mean_of))(jnp.array([4.0, 0.0])), [3, 1], atol=0.07)

@@ -16,7 +16,6 @@ from scipy import stats
 import likeliest as lk
 
 pytestmark = pytest.mark.filterwarnings("error::likeliest.ConvergenceWarning")
-RNG = np.random.default_rng(0)
 
 
 def draws_of(model, *data, **options):
@@ -107,7 +106,7 @@ def test_auto_turns_to_nuts_far_from_a_gaussian():
 
 
 def test_a_hierarchy_that_the_data_pin_down():
-    y = RNG.normal(3, 2, 30)
+    y = np.random.default_rng(0).normal(3, 2, 30)
     posterior = draws_of(schools, 30, y, 0.01)
     assert_moments(posterior["theta"], y, 0.01)
     assert posterior["tau"].mean() == pytest.approx(y.std(ddof=1), rel=0.1)
@@ -136,8 +135,10 @@ def test_separate_modes_get_their_weights():
         sample("y", dist.Normal(sample("x", dist.Normal(0.3, 1)) ** 2, 0.1), obs=4.0)
 
     assert (draws_of(model)["x"] > 0).mean() == pytest.approx(1 / (1 + np.exp(-1.2)), abs=0.03)
-    with pytest.warns(lk.ConvergenceWarning, match="separate modes"):
-        assert not draws_of(model, kernel="hmc").converged
+    for kernel in "hmc", "pcn":
+        with pytest.warns(lk.ConvergenceWarning, match="separate modes"):
+            posterior = draws_of(model, kernel=kernel)
+        assert (posterior.kernel, posterior.converged) == (kernel, 0)
 
 
 def test_a_likelihood_behind_a_callback():
@@ -163,7 +164,7 @@ def test_nan_proposals_are_rejected_and_counted():
 
 
 def test_the_tree_goes_straight_into_arviz():
-    y = RNG.normal(size=8)
+    y = np.random.default_rng(0).normal(size=8)
     tree = lk.sample_posterior(
         schools, 8, y, np.full(8, 3.0), num_samples=1200, thinning=2, log_likelihood=True, progress_bar=False
     )

@@ -218,19 +218,14 @@ def _is(end: Any, number: float) -> bool:
 
 def ends(fn: dist.Distribution) -> tuple[Any, Any]:
     """The least and greatest value of each coordinate. For a mixture NumPyro declares only its first part's."""
-    core = safe.unwrap(fn)
-    if not isinstance(core, _MIXTURES):
-        return safe.bounds(safe.true_support(core))
 
     def furthest(values: tuple[Any, ...], sign: int) -> Any:
         if any(_is(value, sign * np.inf) for value in values):
             return sign * np.inf
         xp = jnp if is_traced(values) else np
-        joined = functools.reduce(xp.maximum, [sign * xp.asarray(value, float) for value in values])
-        is_stacked = isinstance(core, dist.MixtureSameFamily) and joined.ndim > core.event_dim
-        return sign * (joined.max(core.mixture_dim) if is_stacked else joined)
+        return functools.reduce(xp.maximum if sign > 0 else xp.minimum, values)
 
-    lows, highs = zip(*map(ends, _parts(core)))
+    lows, highs = zip(*(safe.bounds(safe.true_support(law)) for law in _components(fn)))
     return furthest(lows, -1), furthest(highs, 1)
 
 

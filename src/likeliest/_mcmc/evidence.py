@@ -1,5 +1,6 @@
 """The marginal likelihood of a model, with its standard error."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from scipy.special import expit, logsumexp, softmax
 from likeliest._data.checks import check_choice
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest._mcmc.diagnostics import ConvergenceWarning
-from likeliest._mcmc.gaussian import from_points, standard
+from likeliest._mcmc.gaussian import Gaussian, from_points, standard
 from likeliest._mcmc.mixture import Mixture, fit_mixture
 from likeliest._mcmc.modes import Modes, find_modes
 from likeliest._mcmc.posterior import read_posterior
@@ -134,32 +135,48 @@ def _estimate(posterior: Posterior, rng: np.random.Generator, method: str) -> Ev
     modes = find_modes(posterior, rng, effort=4 if target.dimension <= LOW_DIMENSION else 1)
     mixture, draws = _explore(posterior, modes, rng)
     require_resolved(posterior, draws)
-    checks, results, start = [bridge(target, mixture, draws, rng)], [], None
-    if method == "auto" and modes.is_complete:
-        weighted = _by_importance(target, mixture, draws, rng)
-        unseen = _unseen_share(posterior, mixture, (weighted or checks[0]).value, rng)
-        if weighted:
-            doubt = np.hypot(unseen, _gap(weighted, checks[0]))
-            results.append(_widened(weighted, doubt))
-            checks.append(weighted)
-            if doubt < _SMALL_DOUBT:
-                return results[0]
-        start = mixture.gaussians[0] if len(mixture.gaussians) == 1 and unseen < _WANTED_ERROR else None
+    bridged = bridge(target, mixture, draws, rng)
+    checks, results = [bridged], []
+    if method == "auto" and modes.is_complete and (weighted := _by_importance(target, mixture, draws, rng)):
+        doubt = np.hypot(_unseen_share(posterior, mixture, weighted.value, rng), _gap(weighted, bridged))
+        results.append(_widened(weighted, doubt))
+        checks.append(weighted)
+        if doubt < _SMALL_DOUBT:
+            return results[0]
 
-    size = 128 if target.calls_python or target.dimension > 128 else 1024
-    value, error, points = temper(posterior, start, size, rng)
-    tempered, (fitted, held) = Evidence(value, error, "tempering"), np.split(points, 2)
-    about_particles = Mixture([from_points(fitted, mixture.gaussians[0])], np.ones(1))
-    checks = [check for check in checks if check.value > value] + [bridge(target, about_particles, held, rng)]
-    results.append(_widened(tempered, max(_gap(tempered, check) for check in checks)))
+    # Particles from the prior reach every tail, and those from the Gaussian need far fewer stages.
+    gaussian, has_one_mode = mixture.gaussians[0], modes.is_complete and len(mixture.gaussians) == 1
+    starts = [None, gaussian] if method == "auto" and has_one_mode else [None]
+    is_dear = target.calls_python or (target.dimension > LOW_DIMENSION and not posterior.is_sparse(gaussian.scale))
+    for start in starts[-1:] if is_dear else starts:
+        try:
+            tempered = _by_tempering(posterior, start, gaussian, rng)
+        except ValueError:
+            if start is starts[-1] and not results:
+                raise
+            continue
+        shortfall = max((_gap(tempered, check) for check in checks if check.value > tempered.value), default=0)
+        results.append(_widened(tempered, shortfall))
+        checks.append(tempered)
+        if results[-1].standard_error < _DOUBTFUL_ERROR / 2:
+            break
     best = min(results, key=lambda result: result.standard_error)
     if not best.standard_error < _USELESS:
-        found = ", ".join(f"{e.value:.2f} ± {e.standard_error:.2g} by {e.method}" for e in [tempered, *checks])
+        found = ", ".join(f"{e.value:.2f} ± {e.standard_error:.2g} by {e.method}" for e in checks)
         raise ValueError(
             f"The log evidence cannot be found reliably: the estimates are {found}. The posterior may have separate "
             "modes, a funnel or a sharp spike. Try tighter priors or another parameterisation."
         )
     return best
+
+
+def _by_tempering(posterior: Posterior, start: Gaussian | None, rough: Gaussian, rng: np.random.Generator) -> Evidence:
+    """Checked by a bridge to the last particles, which does not depend on the path that they took."""
+    target = posterior.target
+    value, error, points = temper(posterior, start, 128 if target.calls_python or target.dimension > 128 else 1024, rng)
+    tempered, (fitted, held) = Evidence(value, error, "tempering"), np.split(points, 2)
+    bridged = bridge(target, Mixture([from_points(fitted, rough)], np.ones(1)), held, rng)
+    return _widened(tempered, _gap(tempered, bridged))
 
 
 def _gap(first: Evidence, check: Evidence) -> float:
@@ -171,7 +188,8 @@ def _gap(first: Evidence, check: Evidence) -> float:
 
 
 def _widened(estimate: Evidence, doubt: float) -> Evidence:
-    return Evidence(float(estimate.value), float(np.hypot(estimate.standard_error, doubt)), estimate.method)
+    rounding = 1e-14 * (1 + abs(estimate.value))
+    return Evidence(float(estimate.value), math.hypot(estimate.standard_error, doubt, rounding), estimate.method)
 
 
 def _unseen_share(posterior: Posterior, mixture: Mixture, log_total: float, rng: np.random.Generator) -> float:

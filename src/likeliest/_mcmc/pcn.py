@@ -61,6 +61,7 @@ class _Start(NamedTuple):
     tuning: PCNAdaptState
     points: Any
     log_densities: Any
+    """None if the caller is tracing the data."""
 
 
 class PCN(MCMCKernel):
@@ -122,8 +123,7 @@ class PCN(MCMCKernel):
         angle = QUARTER_TURN / 4 if self._delta is None else np.arcsin(np.sqrt(2 * self._delta))
         tuning = PCNAdaptState(np.float64(angle), standard(target.dimension, 0))
         if posterior.is_abstract:
-            points = rng.standard_normal((_STARTS, target.dimension))
-            return _Start(tuning, points, target.map(target.log_density, points))
+            return _Start(tuning, rng.standard_normal((_STARTS, target.dimension)), None)
         require_valid(posterior)
         modes = find_modes(posterior, rng) if self._num_warmup else None
         if modes and len(modes.gaussians) == 1:  # a Gaussian about one mode would hide the others from R-hat
@@ -186,12 +186,14 @@ def _constrain(posterior: Posterior, z: dict[str, Array]) -> dict[str, Array]:
 def _begin(posterior: Posterior, start: _Start, rng_key: Array, given: dict[str, Array] | None) -> PCNState:
     """At the point given, if its density is finite, and otherwise at one of the starts."""
     rng_key, start_key = jax.random.split(rng_key)
-    chosen = jnp.where(jnp.isfinite(start.log_densities), jax.random.uniform(start_key, (_STARTS,)), -1).argmax()
-    point, value = jnp.asarray(start.points)[chosen], jnp.asarray(start.log_densities)[chosen]
+    target = posterior.target
+    heights = target.map(target.log_density, start.points) if start.log_densities is None else start.log_densities
+    chosen = jnp.where(jnp.isfinite(heights), jax.random.uniform(start_key, (_STARTS,)), -1).argmax()
+    point, value = jnp.asarray(start.points)[chosen], jnp.asarray(heights)[chosen]
     if given is not None:
         values = _constrain(posterior, given)
         own = posterior.locate(lambda site: values[site["name"]])
-        at_own = posterior.target.log_density(own)
+        at_own = target.log_density(own)
         point, value = jnp.where(jnp.isfinite(at_own), own, point), jnp.where(jnp.isfinite(at_own), at_own, value)
     zero, count, tuning = jnp.zeros(()), jnp.zeros((), int), jax.tree.map(jnp.asarray, start.tuning)
     z = posterior.unconstrained(point)

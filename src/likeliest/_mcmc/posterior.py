@@ -34,7 +34,6 @@ _STICKY = 0.85
 _RETRIES, _MOST_WORK = 3, 512  # the latter in gradients for each draw
 _NUTS_ACCEPTANCE = (0.9, 0.99)  # above NumPyro's default, since only awkward posteriors get this far
 _GOOD_ESS_SHARE = 0.35
-_SPARSE = 4.0  # the standard deviation of a log
 _MOST_CHAINS, _MOST_NUMBERS = 4096, 10**9
 
 
@@ -253,8 +252,7 @@ def _runs(
             if chains.num_steps * chains.repeats > _MOST_WORK * thinning:
                 break
             begin(name)
-        # The log of a sparse share has a long tail and a sharp shoulder, and no one step suits both.
-        if (chains.gaussian.scale[np.isin(posterior.names, posterior.in_logs)] > _SPARSE).any():
+        if posterior.is_sparse(chains.gaussian.scale):  # no one step suits both the tail and the shoulder
             yield from tempering()
 
     def nuts(is_centred: bool, acceptance: float) -> tuple[str, Posterior, Run, list[str]]:

@@ -92,7 +92,7 @@ class Posterior:
         self.unnormalised: list[str] = []
         """The observed sites whose density lacks its constant."""
         self.not_gaussian: list[str] = []
-        self.in_logs: list[str] = []
+        self._in_logs: list[str] = []
         self.has_mixture = False
         self._scanned: dict[str, Unconstrained] = {}
         """Latents inside NumPyro's ``scan``, which must be given all their steps beforehand."""
@@ -156,6 +156,10 @@ class Posterior:
                 self._has_gradient = False
         return self._has_gradient
 
+    def is_sparse(self, scales: np.ndarray) -> bool:
+        """Whether a share or a rate spreads over many orders of magnitude, as a long tail with a sharp shoulder."""
+        return bool((scales[np.isin(self.names, self._in_logs)] > 4).any())
+
     def densities(self, points: np.ndarray) -> np.ndarray:
         """The log density at a few points, NaN included, by code that has to be compiled anyway."""
         if self.has_gradient:
@@ -202,7 +206,7 @@ class Posterior:
         if not isinstance(chart, Whitened):
             self.not_gaussian.append(name)
         if isinstance(getattr(chart, "base", chart), InLogs):
-            self.in_logs.append(name)
+            self._in_logs.append(name)
         self.has_mixture |= has_mixture(site["fn"])
 
     def split(self, point: Array) -> dict[str, Array]:

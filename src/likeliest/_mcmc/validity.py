@@ -37,9 +37,10 @@ def _sites(posterior: Posterior, point: Array) -> dict[str, Site]:
 def _is_invalid(site: Site) -> Array:
     """Whether the density is NaN, and overflow or a failed factorisation is not to blame."""
     numbers = jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves([site["fn"], site["value"]])])
-    is_scalar_prior = not (site["is_observed"] or safe.unwrap(site["fn"]).event_dim)
-    is_excused = (jnp.abs(numbers) > 1e99).any() if is_scalar_prior else ~(jnp.abs(numbers) < 1e99).all()
-    return jnp.isnan(safe.log_density(site["fn"], site["value"])).any() & ~is_excused
+    is_undefined = jnp.isnan(safe.log_density(site["fn"], site["value"])).any()
+    if site["is_observed"] or safe.unwrap(site["fn"]).event_dim:
+        return is_undefined & (jnp.abs(numbers) < 1e99).all()
+    return (is_undefined | jnp.isnan(numbers).any()) & ~(jnp.abs(numbers) > 1e99).any()
 
 
 @compiled
