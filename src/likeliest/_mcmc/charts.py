@@ -213,7 +213,7 @@ def _has_formula(core: Any, bijection: Any) -> bool:
 
 
 def _is(end: Any, number: float) -> bool:
-    return not is_traced(end) and bool(np.all(end == number))
+    return not is_traced(end) and bool(np.all(np.asarray(end) == number))
 
 
 def ends(fn: dist.Distribution) -> tuple[Any, Any]:

@@ -173,7 +173,8 @@ def _estimate(posterior: Posterior, rng: np.random.Generator, method: str) -> Ev
 def _by_tempering(posterior: Posterior, start: Gaussian | None, rough: Gaussian, rng: np.random.Generator) -> Evidence:
     """Checked by a bridge to the last particles, which does not depend on the path that they took."""
     target = posterior.target
-    value, error, points = temper(posterior, start, 128 if target.calls_python or target.dimension > 128 else 1024, rng)
+    size = 128 if target.calls_python or target.dimension > 128 else 256 if target.dimension > LOW_DIMENSION else 1024
+    value, error, points = temper(posterior, start, size, rng)
     tempered, (fitted, held) = Evidence(value, error, "tempering"), np.split(points, 2)
     bridged = bridge(target, Mixture([from_points(fitted, rough)], np.ones(1)), held, rng)
     return _widened(tempered, _gap(tempered, bridged))
