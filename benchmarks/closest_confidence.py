@@ -6,10 +6,10 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from likeliest._closeness.closest import CRITERIA
-from likeliest._closeness.distances import Distances
-from likeliest._closeness.space import Space
-from likeliest._laws.distribution import read_distribution
+from likeliest._data.rows import Rows
+from likeliest._laws.distribution import VALUE, read_distribution
+from likeliest._selection.estimate import Estimate
+from likeliest.criteria._names import DISTANCES, read_criterion
 
 TRUE, LEFT, RIGHT, NARROW, WIDE = (0, 1), (-0.5, 1), (0.5, 1), (0, 0.5), (0, 1.7)
 TIED = {
@@ -30,18 +30,17 @@ def run(name, dimension, members, runs):
     """How often the first sample is in the set, is chosen, and is alone in the set; and its errors over its spread."""
     rng = np.random.default_rng(len(members))
     law = read_distribution(dist.Normal(np.zeros(dimension), 1))
-    samples = [rng.normal(*shape, (n, dimension)) for _ in range(runs) for shape, n in members]
-    found = CRITERIA[name](Space(law, samples[:2]))(samples, (0,))
-    each = [Distances(*fields) for fields in np.reshape(found, (len(found), runs, -1)).swapaxes(0, 1)]
-    is_chosen = np.array([own.value.argmin() == 0 for own in each])
-    in_set = np.array([own.errors().p_values > 0.05 for own in each])
-    values, variances = np.transpose([(own.value[0], own.variance[0]) for own in each])
+    samples = [Rows.simulated({VALUE: rng.normal(*shape, (runs * n, dimension))}, runs) for shape, n in members]
+    scores = read_criterion(name).under(law, lambda: [rows.columns for rows in samples]).score(samples, (0,))
+    estimate = Estimate(scores)
+    is_chosen, in_set = estimate.pick == 0, estimate.in_set(0.95)
+    values, variances = scores.value[:, 0], scores.error[:, 0] ** 2
     alone = is_chosen & ~in_set[:, 1:].any(1)
     return (in_set[:, 0] | is_chosen).mean(), is_chosen.mean(), alone.mean(), np.sqrt(variances.mean()) / values.std()
 
 
 def main(runs):
-    cases = {f"{name} {d}-d": (name, d) for d in (1, 5) for name in CRITERIA if d == 1 or name != "ks"}
+    cases = {f"{name} {d}-d": (name, d) for d in (1, 5) for name in DISTANCES if d == 1 or name != "ks"}
     tied = {title: {row: run(*case, members, runs) for row, members in TIED.items()} for title, case in cases.items()}
     for heading, column in (
         ("Coverage of the first sample (target 0.93)", 0),

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from likeliest._selection.moments import moments_of_runs
-from likeliest._selection.uncertainty import estimate_errors
+from likeliest._selection.estimate import Estimate
+from likeliest.criteria._tally import mean_of_values
 
 POOL = 10**6
 LAWS = {
@@ -56,12 +56,13 @@ def measure(question, sizes, law, runs):
     for _ in range(runs):
         if question == "risk":
             truth = rng.normal(0, 3 / np.sqrt(n.min()), len(n))
-        moments = moments_of_runs(truth.repeat(n) + spread.repeat(n) * rng.choice(pool, n.sum()), n)
-        errors, best = estimate_errors(moments.mean, moments), moments.mean.argmax()
+        values = truth.repeat(n) + spread.repeat(n) * rng.choice(pool, n.sum())
+        estimate = Estimate(mean_of_values(np.split(values[None], n.cumsum()[:-1], axis=1)))
+        best = estimate.pick[0]
         if question == "risk":
-            outcomes.append(1 - errors.probabilities[best] - (best != truth.argmax()))
+            outcomes.append(1 - estimate.probabilities[0, best] - (best != truth.argmax()))
         else:
-            outcomes.append((errors.p_values[0] > 0.05) == (question in ("tied", "narrow")))
+            outcomes.append(estimate.in_set(0.95)[0, 0] == (question in ("tied", "narrow")))
     return np.mean(outcomes)
 
 

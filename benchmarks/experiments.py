@@ -64,10 +64,10 @@ def vectorised(key, reference, samples, warmup=150, kept=1000):
 
 
 def our_ess():
-    from likeliest._simulation.batch import Batch
     from likeliest._simulation.cell import Cell
+    from likeliest._simulation.outcomes import StudyBatch
 
-    weights = np.exp(Batch(Cell(scenario(SIZE)), (0,), slice(0, 256)).beliefs.draws.log_weights)
+    weights = np.exp(StudyBatch(Cell(scenario(SIZE)), (0,), slice(0, 256)).fits.draws.log_weights)
     return np.median(1 / np.square(weights).sum(1))
 
 

@@ -1,7 +1,8 @@
+from . import criteria as criteria
 from . import distributions as distributions
 from . import stats as stats
-from ._closeness.closest import closest as closest
 from ._hypothesis.hypothesis import Hypothesis as Hypothesis
+from ._laws.protocol import CannotSimulate as CannotSimulate
 from ._matching.classifier import Classifier as Classifier
 from ._matching.frontier import error_frontier as error_frontier
 from ._matching.frontier import plot_frontier as plot_frontier
@@ -11,12 +12,13 @@ from ._mcmc.evidence import Evidence as Evidence
 from ._mcmc.evidence import log_evidence as log_evidence
 from ._mcmc.pcn import PCN as PCN
 from ._mcmc.posterior import sample_posterior as sample_posterior
-from ._risk.planning import allocate as allocate
-from ._risk.planning import plot_risk as plot_risk
+from ._risk.allocation import allocate as allocate
+from ._risk.curve import plot_risk as plot_risk
 from ._risk.planning import sample_size as sample_size
 from ._risk.result import Risk as Risk
 from ._risk.risk import risk as risk
 from ._selection.assign import assign as assign
+from ._selection.closest import closest as closest
 from ._selection.result import Assignment as Assignment
 from ._simulation.scenario import Scenario as Scenario
 from ._studies.experiment import StudyError as StudyError

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import likeliest as lk
-from likeliest.distributions import AcceptReject
+from likeliest.distributions._accept_reject import AcceptReject
 from likeliest.distributions._faults import refuse
 from likeliest.distributions._rejection import Envelope, accept_and_reject
 from likeliest.distributions._staging import QUICK_TO_COMPILE

@@ -7,7 +7,7 @@ from scipy import stats
 
 import likeliest as lk
 from likeliest._laws.coordinates import as_gaussian
-from likeliest.distributions import BoxMuller
+from likeliest.distributions._box_muller import BoxMuller
 
 
 def test_exercise_5_the_two_outputs_are_independent_standard_normals():

@@ -16,8 +16,8 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import likeliest as lk
-from likeliest.distributions import InverseTransform
 from likeliest.distributions._difference import difference
+from likeliest.distributions._inverse_transform import InverseTransform
 from likeliest.distributions._quantile_table import invert_many
 from likeliest.distributions._quantiles import survey
 from likeliest.distributions._staging import QUICK_TO_COMPILE

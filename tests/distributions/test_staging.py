@@ -4,8 +4,10 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 
-from likeliest.distributions import AcceptReject, BoxMuller, InverseTransform
+from likeliest.distributions._accept_reject import AcceptReject
+from likeliest.distributions._box_muller import BoxMuller
 from likeliest.distributions._faults import fault_where, refuse
+from likeliest.distributions._inverse_transform import InverseTransform
 from likeliest.distributions._staging import set_up
 
 

@@ -130,7 +130,8 @@ def test_the_error_of_a_users_draws_is_counted_and_honest():
     for _ in range(60):
         summary = lk.assign(x, lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 0.5, 2000)}))
         misses.append(
-            (summary.scores[0] - stats.norm.logpdf(x[0], 0, 1.25**0.5).mean()) / summary._monte_carlo_error[0]
+            (summary.scores[0] - stats.norm.logpdf(x[0], 0, 1.25**0.5).mean())
+            / summary._estimate.scores.monte_carlo_error[0, 0]
         )
     assert 0.7 < np.std(misses) < 1.6
     with pytest.warns(lk.ConvergenceWarning, match="Monte Carlo error"):
@@ -268,7 +269,7 @@ def flat(x):
         (lambda: flat, "'mean'.*improper"),
         (lambda: lambda x: sample("x", dist.Normal(sample("a", dist.Normal()) * jnp.roll(x, 1)), obs=x), "other rows"),
         (lambda: lk.Hypothesis(regression).fit({"y": [1.0]}), "no column 'z'"),
-        (lambda: lk.Hypothesis(unknown_mean).fit([1.0, np.nan]), "Reference has a missing or infinite value in row 1"),
+        (lambda: lk.Hypothesis(unknown_mean).fit([1.0, np.nan]), "Reference has a missing value in row 1"),
         (lambda: lk.Hypothesis(lambda x: sample("x", dist.Normal(), obs=x)).fit([1.0]), "no parameters"),
     ],
 )

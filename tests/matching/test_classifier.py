@@ -218,7 +218,7 @@ def test_a_singular_covariance_is_refused_even_if_rounding_hides_it(corner):
 def test_a_missing_value_is_named_by_its_row(laws, value):
     x = np.zeros(70_000)
     x[69_998] = value
-    with pytest.raises(ValueError, match="or infinite value in row 69998"):
+    with pytest.raises(ValueError, match=f"{'missing' if np.isnan(value) else 'infinite'} value in row 69998"):
         lk.Classifier(laws).predict(x)
 
 

@@ -14,7 +14,7 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist, pdist
 
 import likeliest as lk
-from likeliest._closeness import stein
+from likeliest.criteria import _stein
 
 ALL = ["energy", "stein", "kl", "ks"]
 CASES = [(name, d) for d in (1, 5) for name in ALL if d == 1 or name != "ks"]
@@ -59,7 +59,7 @@ def test_energy_is_the_u_statistic_and_its_monte_carlo_error_is_honest():
     x = np.random.default_rng(0).normal(0.5, 1.2, (2, 150, 5))
     exact = 2 * mean_length(np.linalg.norm(x[0], axis=1), 1, 5).mean() - pdist(x[0]).mean() - mean_length(0, 2, 5)
     results = [lk.closest(x, NORMAL_5, seed=seed) for seed in range(16)]
-    errors = [(-r.scores[0] - exact) / r._monte_carlo_error[0] for r in results]
+    errors = [(-r.scores[0] - exact) / r._estimate.scores.monte_carlo_error[0, 0] for r in results]
     assert 0.5 < np.sqrt(np.mean(np.square(errors))) < 1.6
 
 
@@ -87,9 +87,9 @@ def test_stein_is_the_u_statistic_with_or_without_the_constant():
 
 def test_an_incomplete_stein_statistic_counts_its_error(monkeypatch):
     x = np.sort(np.random.default_rng(0).normal(size=(2, 1500, 1)), axis=1)
-    monkeypatch.setattr(stein, "_MOST_PAIRS", 1)
+    monkeypatch.setattr(_stein, "_MOST_PAIRS", 1)
     results, exact = [lk.closest(x, NORMAL, "stein", seed=seed) for seed in range(40)], plain_stein(x[0])
-    errors = [(-r.scores[0] - exact) / r._monte_carlo_error[0] for r in results]
+    errors = [(-r.scores[0] - exact) / r._estimate.scores.monte_carlo_error[0, 0] for r in results]
     assert 0.6 < np.sqrt(np.mean(np.square(errors))) < 1.4
 
 
@@ -109,7 +109,7 @@ def exponential_model(x=None):
 )
 def test_stein_on_bounded_supports(hypothesis, true, false):
     result = lk.closest([false.rvs(600, random_state=0), true.rvs(600, random_state=1)], hypothesis, "stein")
-    error = np.sqrt(result._scored.moments.squares[1]) / 600
+    error = result._estimate.scores.error[0, 1]
     assert result.confidence_set() == [1]
     assert abs(result.scores[1]) < 3 * error
 

@@ -4,8 +4,9 @@ import pytest
 from scipy import stats
 
 import likeliest as lk
-from likeliest._selection.moments import moments_of_runs
-from likeliest._selection.uncertainty import estimate_errors
+from likeliest._selection.errors import errors_of_scores
+from likeliest._selection.estimate import Estimate
+from likeliest.criteria._tally import mean_of_values
 
 LAWS = {
     "normal": (dist.Normal(), lambda rng, n: rng.normal(size=n)),
@@ -47,10 +48,11 @@ def test_the_mean_risk_is_the_error_rate(sizes):
 
 def test_probabilities_match_simulation_from_the_same_laws():
     rng, n = np.random.default_rng(4), np.array([3, 20, 20, 5000, 40, 8, 100])
-    moments = moments_of_runs(-rng.chisquare(1, n.sum()), n)
-    errors = estimate_errors(moments.mean, moments)
-    draws = np.array([errors.central.quantile(rng.random(100_000))[i] for i in range(len(n))])
-    np.testing.assert_allclose(errors.probabilities, np.bincount(draws.argmax(0), minlength=len(n)) / 1e5, atol=0.005)
+    scores = mean_of_values([-rng.chisquare(1, (1, size)) for size in n])
+    central = errors_of_scores(scores)[1].replicate(0)
+    draws = np.array([central.quantile(rng.random(100_000))[i] for i in range(len(n))])
+    shares = np.bincount(draws.argmax(0), minlength=len(n)) / 1e5
+    np.testing.assert_allclose(Estimate(scores).probabilities[0], shares, atol=0.005)
 
 
 def test_large_samples_give_the_normal_answer():

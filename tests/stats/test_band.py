@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from likeliest.stats import ks_band
+from likeliest.stats._band import ks_band
 
 
 def covers(band, cdf, just_below):

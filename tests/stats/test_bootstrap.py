@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal, stats
 
-from likeliest.stats import bootstrap_interval
+from likeliest.stats._bootstrap import bootstrap_interval
 
 METHODS = ["basic", "percentile", "bca", "studentized"]
 N = 30

@@ -15,7 +15,8 @@ from scipy import stats
 from scipy.special import digamma, expit, polygamma
 
 import likeliest as lk
-from likeliest.stats import fisher_information, local_log_ratio
+from likeliest.stats._information import fisher_information
+from likeliest.stats._local import local_log_ratio
 
 COVARIATE = np.array([-1.0, 0.0, 0.0, 2.0, 3.5])
 

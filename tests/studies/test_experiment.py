@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import likeliest as lk
-from likeliest._simulation import hypotheses
+from likeliest._hypothesis import refits
 from likeliest._simulation.cell import Cell
 from likeliest._studies.grid import read_grid
 
@@ -155,7 +155,7 @@ def test_a_replicate_does_not_depend_on_the_rest_of_the_study():
 
 
 def test_a_failed_fit_is_redone_by_mcmc_and_counted_if_that_fails_too(monkeypatch):
-    monkeypatch.setattr(hypotheses, "LEAST_ESS", np.inf)
+    monkeypatch.setattr(refits, "LEAST_ESS", np.inf)
     means = []
 
     def record(samples, hypothesis):
@@ -164,8 +164,8 @@ def test_a_failed_fit_is_redone_by_mcmc_and_counted_if_that_fails_too(monkeypatc
 
     assert not lk.experiment(refitted, {"n": [5]}, 3, record)["unconverged"].any()
     assert np.abs(np.diff(means)).max() < 0.06
-    by_mcmc = hypotheses.Refitter.by_mcmc
-    monkeypatch.setattr(hypotheses.Refitter, "by_mcmc", lambda *arguments: (by_mcmc(*arguments)[0], False))
+    by_mcmc = refits.Refitter.by_mcmc
+    monkeypatch.setattr(refits.Refitter, "by_mcmc", lambda *arguments: (by_mcmc(*arguments)[0], False))
     with pytest.warns(lk.ConvergenceWarning, match="In 3 replicates"):
         study = lk.experiment(refitted, {"n": [5]}, 3)
     assert study["unconverged"].item() == study["num_replicates"].item() == 3

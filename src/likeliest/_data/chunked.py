@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from likeliest._data.rows import Shape
 
 _LEAST_NUMBERS = 2**21  # small chunks are read several at once
 
@@ -51,6 +51,6 @@ class Chunked:
                 )
             pieces.append(self.held[index][max(start - low, 0) : stop - low])
         joined = np.concatenate(pieces)[::step]
-        if stop > self.shape[0] - 16 or stop - start < 16 or step > 1:  # or each of many samples would keep a chunk
+        if stop == self.shape[0] or step > 1:  # or each of many samples would keep a chunk
             self.held.clear()
         return joined.reshape(len(joined), *self.shape[1:])

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, Resampler, SeriesGroupBy
 
-from likeliest._data.chunked import Chunked, Shape
+from likeliest._data.chunked import Chunked
+from likeliest._data.rows import Shape
 
 Column = Any
 """An array of numbers, or anything with a ``shape`` that gives one when it is sliced by rows."""
@@ -165,14 +166,6 @@ def fit_shape(column: Column, shape: Shape, where: str) -> Column:
     return (column[:] if isinstance(column, SideBySide) else column).reshape(column.shape[0], *shape)
 
 
-class Names(Sequence[str]):
-    """What errors call each member of a collection, made only when one is needed."""
-
-    def __init__(self, kind: str, labels: Sequence[Hashable]) -> None:
-        self._kind, self.labels = kind, labels
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._kind if list(self.labels[:2]) == [None] else f"{self._kind} {self.labels[index]!r}"
+def names_of(kind: str, labels: Iterable[Hashable]) -> list[str]:
+    """What errors call each member of a collection."""
+    return [f"{kind} {label!r}" for label in labels]

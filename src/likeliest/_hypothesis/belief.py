@@ -1,4 +1,4 @@
-"""A model together with what is known about its parameters."""
+"""A model together with what a user has said of its parameters, before either has been read."""
 
 import dataclasses
 import math
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.tree_util import Partial
 
-from likeliest._laws.family import Family, RowSampler, pick_one
-from likeliest._laws.protocol import Law, Parameters, Rows, Shape
+from likeliest._data.rows import Columns, Shape
+from likeliest._laws.family import RowSampler
+from likeliest._laws.law import Law
+from likeliest._laws.model import dependences
+from likeliest._laws.running import arguments
 from likeliest._mcmc.diagnostics import ConvergenceWarning
 
 
@@ -22,50 +24,60 @@ class Belief:
     model: Any
     draws: Mapping[str, np.ndarray] | None = None
     """Posterior draws by site, one chain after another."""
-    example: Rows | None = None
+    example: Columns | None = None
     is_fitted: bool = False
-    """Whether the draws are from the model's posterior given ``example``, whose density is then known."""
+    """Whether the draws are from the model's posterior given ``example``."""
     column_order: Sequence[Hashable] = ()
     """The names of the columns that make up a vector, if the example was a table."""
     problems: tuple[str, ...] = ()
     """Why the draws may not have converged."""
-
-    def law(self, family: Family) -> "Law | Uncertain":
-        """What the belief amounts to, once its model has been read."""
-        if self.example is not None and isinstance(family.row_sampler, RowSampler):
-            covariates = {
-                name: self.example[name].reshape(-1, *family.columns[name])
-                for name in family.covariates
-                if name in self.example
-            }
-            family = dataclasses.replace(
-                family, row_sampler=dataclasses.replace(family.row_sampler, example=covariates)
-            )
-        for name in sorted(family.reading.optimised & set(self.draws or ())):
-            raise ValueError(
-                f"{name!r} is a numpyro.param, which has one value and no posterior. "
-                "Set it with numpyro.handlers.substitute(model, params), and leave it out of the draws."
-            )
-        if self.draws is not None and not family.parameters:
-            raise ValueError("The model has no parameters, so it cannot take posterior draws. Leave them out.")
-        if not family.parameters and not isinstance(family.density, str):
-            return family.given({})
-        if self.draws is None:
-            return Uncertain(family, self, None)
-        draws = {name: self._draws_of(name, kind.shape).astype(kind.dtype) for name, kind in family.parameters.items()}
-        counts = {name: len(values) for name, values in draws.items()}
-        if len(set(counts.values())) > 1:
-            raise ValueError(f"The sites have different numbers of posterior draws: {counts}. Pass draws from one run.")
-        if self.problems:
-            warnings.warn(self.caveats[0], ConvergenceWarning, stacklevel=5)
-        return Uncertain(dataclasses.replace(family, prior_sampler=Partial(pick_one, draws)), self, draws)
+    posterior: Any = None
+    """The draws as an ArviZ DataTree."""
 
     @property
     def caveats(self) -> tuple[str, ...]:
         """What any result that rests on the belief must say."""
-        return (f"The hypothesis's posterior draws have not converged: {'; '.join(self.problems)}.",) * bool(
-            self.problems
-        )
+        if not self.problems:
+            return ()
+        return (f"The hypothesis's posterior draws have not converged: {'; '.join(self.problems)}.",)
+
+    def applied_to(self, law: Law) -> Law:
+        """The model's law, as read, with the example's covariates and the draws."""
+        family = law.model
+        given = self.example or {}
+        example = {name: given[name].reshape(-1, *shape) for name, shape in law.columns.items() if name in given}
+        if example and isinstance(family.row_sampler, RowSampler):
+            covariates = {name: column for name, column in example.items() if name in law.covariates}
+            sampler = dataclasses.replace(family.row_sampler, example=covariates)
+            law = Law.of_family(dataclasses.replace(family, row_sampler=sampler), law.columns, law.covariates)
+        if self.draws is None:
+            return law
+        draws = {name: self._draws_of(name, kind.shape).astype(kind.dtype) for name, kind in law.parameters.items()}
+        self._refuse_unused_draws(law, self.draws)
+        for caveat in self.caveats:
+            warnings.warn(caveat, ConvergenceWarning, stacklevel=6)
+        return dataclasses.replace(law.knowing(draws, example if self.is_fitted else None), caveats=self.caveats)
+
+    def _refuse_unused_draws(self, law: Law, draws: Mapping[str, np.ndarray]) -> None:
+        reading = law.model.reading
+        for name in sorted(reading.optimised & draws.keys()):
+            raise ValueError(
+                f"{name!r} is a numpyro.param, which has one value and no posterior. "
+                "Set it with numpyro.handlers.substitute(model, params), and leave it out of the draws."
+            )
+        absent = [name for name in arguments(self.model) if name not in law.columns]
+        if absent and not self.is_fitted:  # an argument that is left at its default can switch a term off
+            sites = dependences(reading, law.parameters)
+            unused = {name for name in law.parameters if not any(name in own for own in sites.values())}
+            for name in sorted(draws.keys() - (sites.keys() - unused)):
+                if not name.startswith("_"):  # NumPyro's guides add sites of their own
+                    raise ValueError(
+                        f"The posterior has draws of {name!r}, but without {', '.join(map(repr, absent))} "
+                        f"{reading.name} makes no use of it. Add the column; or, if the draws were made without it, "
+                        f"bind the argument, as in functools.partial(model, {absent[0]}=None)."
+                    )
+        if not law.parameters:
+            raise ValueError("The model has no parameters, so it cannot take posterior draws. Leave them out.")
 
     def _draws_of(self, name: str, shape: Shape) -> np.ndarray:
         assert self.draws is not None
@@ -86,31 +98,3 @@ class Belief:
         if not np.isfinite(values).all():
             raise ValueError(f"The posterior draws of {name!r} hold a NaN or an infinite value. Remove those draws.")
         return values
-
-
-@dataclass(frozen=True)
-class Uncertain:
-    """A model with parameters, once it has been read. The family's sampler of parameters follows the belief."""
-
-    family: Family
-    belief: Belief
-    draws: Parameters | None
-
-    @property
-    def columns(self) -> dict[str, Shape]:
-        return self.family.columns
-
-    @property
-    def covariates(self) -> tuple[str, ...]:
-        return self.family.covariates
-
-    @property
-    def lacks_constant(self) -> bool:
-        return self.family.lacks_constant
-
-
-def scorable(law: Law | Uncertain) -> Law | Uncertain:
-    """The law itself, unless it has no density."""
-    if isinstance(law, Uncertain) and isinstance(law.family.density, str):
-        raise ValueError(law.family.density)
-    return law

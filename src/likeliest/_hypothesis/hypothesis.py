@@ -1,6 +1,5 @@
 """A hypothesis that is known only up to its parameters."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,22 +10,22 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC
 
 from likeliest._data.checks import check_choice, check_count
-from likeliest._data.samples import Names, is_table
-from likeliest._hypothesis.belief import Belief, Uncertain
-from likeliest._hypothesis.candidates import read_law
+from likeliest._data.rows import Columns, join, length
+from likeliest._data.samples import is_table
+from likeliest._hypothesis.belief import Belief
 from likeliest._hypothesis.joint import Prior
-from likeliest._hypothesis.pool import TOLERANCE, Pool, errors_of
-from likeliest._hypothesis.read import check_is_law, read_labelled
-from likeliest._hypothesis.simulate import as_sample, draw_given, draw_independent, draw_many_parameters, sampler_of
+from likeliest._hypothesis.pool import Pool, log_predictive
+from likeliest._hypothesis.reading import as_belief, as_sample, check_is_law, read_law, read_samples
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
-from likeliest._laws.evaluate import score_rows
-from likeliest._laws.protocol import Law, Rows
+from likeliest._laws.evaluate import row_width, score_rows
+from likeliest._laws.family import Family
+from likeliest._laws.law import Law
 from likeliest._laws.running import arguments, model_name
 from likeliest._mcmc.diagnostics import ConvergenceWarning, diagnose
 from likeliest._mcmc.posterior import best_attempt, convergence_message, read_settings, to_datatree
 
-_ROWS_AT_ONCE = 2**15
+_MOST_NUMBERS = 10**9
 
 
 class Hypothesis(Belief):
@@ -60,40 +59,35 @@ class Hypothesis(Belief):
     'B'
     """
 
-    posterior: Any
-
     def __init__(self, model: Any, posterior: Any = None, example: Any = None) -> None:
         require_float64()
         check_is_law(model, "model")
-        model = model.model if isinstance(model, Belief) else model
+        model = as_belief(model).model
         if posterior is not None and isinstance(model, dist.Distribution):
             raise ValueError("A distribution has no parameters to take posterior draws of. Pass a model with priors.")
         tree, draws, problems = (None, None, ()) if posterior is None else _read_posterior(posterior)
-        super().__init__(model, draws, problems=problems)
-        vars(self)["posterior"] = tree
+        rows, order = None, list[Any]()
         if example is not None:
-            rows, order, _ = self._read_reference(example, "Example", "omit")
-            vars(self).update(example=rows, column_order=order)
+            rows, order, _ = _read_reference(Belief(model, draws), example, "Example", omit=True)
+        super().__init__(model, draws, rows, False, order, problems, tree)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise dataclasses.FrozenInstanceError("A Hypothesis cannot be changed; make a new one.")
+    @classmethod
+    def of_fit(
+        cls, model: Any, draws: Any, reference: Columns, order: Any = (), problems: Any = (), tree: Any = None
+    ) -> "Hypothesis":
+        """From draws that are known to be the posterior given ``reference``.
+
+        :meta private:
+        """
+        fitted = cls.__new__(cls)
+        Belief.__init__(fitted, model, draws, reference, True, order, problems, tree or _read_posterior(draws)[0])
+        return fitted
 
     def __repr__(self) -> str:
         if isinstance(self.model, dist.Distribution):
             return f"Hypothesis({type(self.model).__name__})"
-        state = "prior" if self.draws is None else f"{len(next(iter(self.draws.values()))):,} posterior draws"
+        state = "prior" if self.draws is None else f"{length(self.draws):,} posterior draws"
         return " ".join([f"Hypothesis({model_name(self.model)}, {state})", *self.caveats])
-
-    def _read(self, sample: Any, name: str) -> tuple[Any, Law | Uncertain]:
-        require_float64()
-        return read_labelled(Names(name, [None]), [sample], self, ())
-
-    def _read_reference(self, sample: Any, name: str, nan_policy: str) -> tuple[Rows, list[Any], Law | Uncertain]:
-        samples, law = self._read(sample, name)
-        rows = samples.complete_rows(0) if nan_policy == "omit" else samples.rows(0)
-        _require_finite(rows, name, ", or pass nan_policy='omit'")
-        is_vector = is_table(sample) and not any(column in sample for column in arguments(self.model))
-        return {key: column.copy() for key, column in rows.items()}, list(sample) if is_vector else [], law
 
     def fit(
         self,
@@ -113,29 +107,15 @@ class Hypothesis(Belief):
         """
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
         settings = read_settings(kernel, num_warmup, num_samples, num_chains, 1, progress_bar)
-        if self.draws is not None and not self.is_fitted:
-            raise ValueError("A hypothesis made from your own draws cannot be fitted further. Fit Hypothesis(model).")
-        rows, order, law = self._read_reference(reference, "Reference", nan_policy)
-        if isinstance(law, Law):
-            raise ValueError(
-                "The hypothesis has no parameters to fit. Give a model a site with a prior, or use it as it is."
-            )
-        if self.is_fitted and self.example is not None:
-            rows = {name: np.concatenate([self.example[name], column]) for name, column in rows.items()}
-        attempt = best_attempt(Prior(law.family, rows).given(rows), settings, np.random.default_rng(read_seed(seed)))
+        rows, order, law = _read_reference(self, reference, "Reference", omit=nan_policy == "omit")
+        family = require_fittable(law)
+        rows = join([family.reference, rows]) if family.reference else rows
+        attempt = best_attempt(Prior(family, rows).given(rows), settings, np.random.default_rng(read_seed(seed)))
         if attempt.diagnosis.problems:
             warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
-        tree = to_datatree(attempt, False, {name: rows[name] for name in rows.keys() - law.family.covariates})
-        fitted = Hypothesis(self.model)
-        vars(fitted).update(
-            posterior=tree,
-            draws=_flatten_chains(tree["posterior"]),
-            example=rows,
-            is_fitted=True,
-            column_order=self.column_order or order,
-            problems=tuple(attempt.diagnosis.problems),
-        )
-        return fitted
+        tree = to_datatree(attempt, False, {name: rows[name] for name in rows if name not in law.covariates})
+        draws, problems = _flatten_chains(tree["posterior"]), tuple(attempt.diagnosis.problems)
+        return self.of_fit(self.model, draws, rows, self.column_order or order, problems, tree)
 
     def log_prob(self, x: Any, seed: Seed = 0) -> np.ndarray:
         """The predictive log density of each observation in the sample ``x``.
@@ -143,18 +123,16 @@ class Hypothesis(Belief):
         Its Monte Carlo error is brought down to about 0.003 where that is possible; above 0.05 a warning gives it.
         """
         is_one_number = not is_table(x) and np.ndim(x) == 0
-        samples, law = self._read([x] if is_one_number else x, "Sample")
-        rows = samples.rows(0)
-        _require_finite(rows, "Sample", "")
-        if isinstance(law, Law):
+        rows, law = _read_one(self, [x] if is_one_number else x, "Sample")
+        if not law.require_density().parameters:
             values = score_rows(law.log_density, rows)
         else:
             values, errors = log_predictive(Pool(law, np.random.default_rng(read_seed(seed))), rows)
             warn_if_rough(errors, stacklevel=2)
         if np.isnan(values).any():
             raise ValueError(
-                f"The density is undefined (NaN) in row {np.isnan(values).argmax()}. Check that row's covariates and "
-                "indices, and that the posterior draws are valid parameters."
+                f"The density is undefined (NaN) in row {np.isnan(values).argmax()}. Check that row's covariates, that "
+                "no index is out of range, and that any posterior draws are valid parameters."
             )
         return values[0] if is_one_number else values
 
@@ -165,40 +143,37 @@ class Hypothesis(Belief):
         resampled from the example or the reference.
         """
         require_float64()
-        n, rng, law = check_count("n", n), np.random.default_rng(read_seed(seed)), read_law(self, None)
-        if shared and isinstance(law, Uncertain) and law.family.parameters:
-            drawn = draw_given(law.family, draw_many_parameters(law.family, 1, rng), n, rng)
-            return as_sample({name: column[0] for name, column in drawn.items()})
-        return as_sample(draw_independent(sampler_of(law), dict(law.columns), n, rng))
+        n, rng, law = check_count("n", n), np.random.default_rng(read_seed(seed)), read_law(self)
+        if n * row_width(law.columns) > _MOST_NUMBERS:
+            raise ValueError(f"A sample can hold at most {_MOST_NUMBERS:,} numbers. Draw {n:,} rows in parts.")
+        rows = law.draw(1, n, rng, law.draw_parameters(1, rng) if shared else None).columns
+        if any(np.isnan(column).any() for column in rows.values()):
+            raise ValueError("A draw is NaN. Check the law's parameters, and that no index is out of range.")
+        return as_sample(rows)
 
 
-def _require_finite(rows: Rows, name: str, remedy: str) -> None:
-    for column in rows.values():
-        if not len(column):
-            raise ValueError(f"{name} has only missing values. Pass some observations.")
-        bad = ~np.isfinite(column).reshape(len(column), -1).all(1)
-        if bad.any():
-            raise ValueError(f"{name} has a missing or infinite value in row {bad.argmax()}. Remove it{remedy}.")
-
-
-def log_predictive(pool: Pool, rows: Rows, improve: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """The predictive log density of each row and its error, with the pool improved where it serves them worst."""
-    count = len(next(iter(rows.values())))
-    units = {name: column[:, None] for name, column in rows.items()}
-    for remaining in reversed(range(3 if improve else 1)):
-        chunks = (
-            pool.versions({name: c[at : at + _ROWS_AT_ONCE] for name, c in units.items()})
-            for at in range(0, count, _ROWS_AT_ONCE)
+def require_fittable(law: Law) -> Family:
+    """The law's family, if it can be fitted to further rows."""
+    if not law.require_density().parameters:
+        raise ValueError(
+            "The hypothesis has no parameters to fit. Give a model a site with a prior, or use it as it is."
         )
-        values, errors = np.hstack([(versions[:, 0], errors_of(versions)) for versions in chunks])
-        worst = np.argsort(-errors)[: pool.WORST_ROWS]
-        if (
-            errors.max() <= TOLERANCE
-            or not remaining
-            or not pool.improve({name: c[worst] for name, c in units.items()}, pool.affordable(count))
-        ):
-            break
-    return values, np.where(np.isfinite(values), errors, 0)
+    if not law.model.has_known_density:
+        raise ValueError("A hypothesis made from your own draws cannot be fitted further. Fit Hypothesis(model).")
+    return law.model
+
+
+def _read_one(belief: Belief, sample: Any, name: str, omit: bool | None = None) -> tuple[Columns, Law]:
+    require_float64()
+    (rows,), law = read_samples([sample], [name], belief, omit=omit)
+    return rows.checked().columns, law
+
+
+def _read_reference(belief: Belief, sample: Any, name: str, omit: bool) -> tuple[Columns, list[Any], Law]:
+    """A copy of the rows, the order of the columns if they make up one vector, and the law."""
+    rows, law = _read_one(belief, sample, name, omit)
+    is_vector = is_table(sample) and not any(column in sample for column in arguments(belief.model))
+    return {key: column.copy() for key, column in rows.items()}, list(sample) if is_vector else [], law
 
 
 def warn_if_rough(errors: np.ndarray, stacklevel: int) -> None:

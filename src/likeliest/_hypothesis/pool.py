@@ -6,26 +6,25 @@ from Gaussians fitted to the parameters given the data that were served worst, a
 weighted as draws from one mixture (multiple importance sampling).
 """
 
-import copy
+import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from scipy.special import logsumexp
 
-from likeliest._hypothesis.belief import Uncertain
+from likeliest._data.rows import Columns, join, length, take, thinned
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.predictive import BATCHES, CHUNK, Slab, batch_sums, predictive_density
-from likeliest._hypothesis.simulate import draw_many_parameters
 from likeliest._hypothesis.weighted import FOR_INFLUENCE, Draws, log_density_sums, weighted_log_density
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import PRIOR_BLOCK
-from likeliest._laws.family import RowDensity
-from likeliest._laws.protocol import LogDensity, Parameters, Rows
+from likeliest._laws.law import Law
+from likeliest._laws.protocol import Parameters
 from likeliest._mcmc.gaussian import Gaussian, from_points, standard
 from likeliest._mcmc.mixture import Mixture, quasi_random_points
 from likeliest._mcmc.modes import find_modes
@@ -35,6 +34,7 @@ from likeliest._numerics.atoms import jackknife_error
 TOLERANCE = 0.003
 """The Monte Carlo error that is aimed at, in the log density of one observation."""
 
+_PROBES, _FOR_A_LAW, _ROWS_AT_ONCE = 64, 2**14, 2**15
 _POOR = 0.03  # an error from which a new Gaussian does more good than more points
 _MOST_KEPT = 2**22
 _NEW_AT_ONCE, _MOST_GAUSSIANS, _MOST_ROUNDS = 16, 256, 24
@@ -59,12 +59,11 @@ class Pool:
     WORST_ROWS = 512
     """How many rows are enough to show where the pool is thin."""
 
-    def __init__(self, hypothesis: Uncertain, rng: np.random.Generator) -> None:
-        self.family, self.belief, self.rng = hypothesis.family, hypothesis.belief, rng
-        assert isinstance(self.family.density, RowDensity)
-        self.density, self.is_prior = self.family.density, hypothesis.draws is None
-        self._dimension = sum(math.prod(kind.shape) for kind in self.family.parameters.values())
-        self.draws = hypothesis.draws or self._from_prior()
+    def __init__(self, law: Law, rng: np.random.Generator) -> None:
+        self.law, self.family, self.rng = law, law.require_density().model, rng
+        self.density, self.is_prior = self.family.density, self.family.draws is None
+        self._dimension = sum(math.prod(kind.shape) for kind in law.parameters.values())
+        self.draws = self.family.draws or self._from_prior()
         self._use_plain_draws()
         self.gaussians, self._each = list[Gaussian](), CHUNK // 4
 
@@ -72,24 +71,18 @@ class Pool:
         """The size up to which the pool may grow, to be used on this many rows."""
         return int(np.clip(10**9 // rows, 2**14, max(2**19 // max(self._dimension, 2), 2**15)))
 
-    def plain(self) -> "Pool":
-        """The pool as it began, with equally weighted draws."""
-        pool = copy.copy(self)
-        pool._use_plain_draws()
-        return pool
-
     def _from_prior(self) -> Parameters:
-        return draw_many_parameters(self.family, PRIOR_BLOCK, self.rng)
+        return self.law.draw_parameters(PRIOR_BLOCK, self.rng)
 
     def _use_plain_draws(self) -> None:
-        count = len(next(iter(self.draws.values())))
+        count = length(self.draws)
         batched = {name: _in_batches(values) for name, values in self.draws.items()}
         size = next(iter(batched.values())).shape[1] * BATCHES
         is_real = np.arange(size) < count * -(-BATCHES // count)
         self._store(batched, np.where(is_real, 0.0, -np.inf).reshape(BATCHES, -1))
 
     def _store(self, parameters: Parameters, log_weights: np.ndarray) -> None:
-        self._last: tuple[Rows | None, list[Draws]] = None, []
+        self._last: tuple[Columns | None, list[Draws]] = None, []
         self.size, spare = log_weights.size, -log_weights.shape[1] % CHUNK
         log_weights = np.pad(log_weights - logsumexp(log_weights), ((0, 0), (0, spare)), constant_values=-np.inf)
         padded = {name: np.concatenate([v, v[:, :1].repeat(spare, axis=1)], axis=1) for name, v in parameters.items()}
@@ -102,7 +95,7 @@ class Pool:
             for at in range(0, log_weights.shape[1], CHUNK)
         ]
 
-    def versions(self, units: Rows) -> np.ndarray:
+    def versions(self, units: Columns) -> np.ndarray:
         """The log average density of each unit, as (units, versions): in all, again, and without each batch."""
         with np.errstate(invalid="ignore", divide="ignore"):
             if next(iter(units.values())).shape[1] == 1:
@@ -121,9 +114,9 @@ class Pool:
                 np.where(shares[:, :1] > 0, np.maximum(np.sort(sums, 0)[-2], top - 1e3)[:, None], versions),
             )
 
-    def _given_units(self, units: Rows) -> Iterable[Draws]:
+    def _given_units(self, units: Columns) -> Iterable[Draws]:
         """Each slab, with each unit's log likelihood added to the log weights. A small answer is kept."""
-        count = len(next(iter(units.values())))
+        count = length(units)
 
         def given(slab: Slab) -> Draws:
             draws = slab.for_samples(count)
@@ -136,7 +129,7 @@ class Pool:
             self._last = units, list(map(given, self.slabs))
         return self._last[1]
 
-    def influence(self, units: Rows, log_averages: np.ndarray) -> np.ndarray:
+    def influence(self, units: Columns, log_averages: np.ndarray) -> np.ndarray:
         """How much each row adds to its unit's log average: its mean log density given the whole unit."""
         found = np.zeros(next(iter(units.values())).shape[:2])
         for parameters, log_weights in self._given_units(units):
@@ -144,16 +137,12 @@ class Pool:
             found += weighted_log_density(self.family, draws.resampled(FOR_INFLUENCE), units)
         return found
 
-    def predictive(self) -> LogDensity:
-        """The predictive log density, for other compiled code."""
-        return Partial(predictive_density, self.density, jax.tree.map(lambda *parts: np.stack(parts), *self.slabs))
-
-    def improve(self, units: Rows, most: int, tolerance: float = TOLERANCE) -> bool:
+    def improve(self, units: Columns, most: int, tolerance: float = TOLERANCE) -> bool:
         """Work on the pool until these units are served well or it has ``most`` points; false if it did not change."""
-        if not (self.is_prior or self.belief.is_fitted):
-            return False  # the density behind a user's own draws is unknown
+        if not self.family.has_known_density:
+            return False
         size, changed = next(iter(units.values())).shape[1], False
-        tolerance, has_own = min(tolerance * size, _POOR), np.zeros(len(next(iter(units.values()))), bool)
+        tolerance, has_own = min(tolerance * size, _POOR), np.zeros(length(units), bool)
         for _ in range(_MOST_ROUNDS):
             errors = errors_of(self.versions(units))
             if (
@@ -161,22 +150,22 @@ class Pool:
                 or (np.isinf(errors[errors > tolerance]) & has_own[errors > tolerance]).all()
             ):
                 break
-            if any(kind.dtype.kind != "f" for kind in self.family.parameters.values()):
+            if not self.family.is_continuous:
                 if 2 * self.size > most:
                     break
                 blocks = [self.draws, *(self._from_prior() for _ in range(self.size // PRIOR_BLOCK))]
-                self.draws = {name: np.concatenate([block[name] for block in blocks]) for name in self.draws}
+                self.draws = join(blocks)
                 self._use_plain_draws()
                 changed = True
                 continue
             is_first = not self.gaussians
             if is_first:
-                self._prepare({name: column[0] for name, column in units.items()})
+                self._prepare(take(units, 0))
             poor = np.flatnonzero((errors > _POOR) & ~has_own)
             if len(poor) and len(self.gaussians) < max(_MOST_GAUSSIANS // self._dimension, _NEW_AT_ONCE):
                 poor = poor[np.argsort(-errors[poor], kind="stable")]
                 for index in poor[:: -(-len(poor) // min(_NEW_AT_ONCE, 4 * len(self.gaussians)))]:
-                    self.gaussians += self._fit({name: column[index] for name, column in units.items()})
+                    self.gaussians += self._fit(take(units, index))
                     has_own[index] = True
             elif not is_first:
                 if 2 * self.size > most:
@@ -186,18 +175,12 @@ class Pool:
             changed = True
         return changed
 
-    def _with_known(self, *more: Rows) -> Posterior:
+    def _with_known(self, *more: Columns) -> Posterior:
         """The posterior given the rows that the hypothesis was fitted to, if any, and these."""
-        parts = [*([] if self.is_prior or self.belief.example is None else [self.belief.example]), *more]
-        if not parts:
-            return self._prior
-        joined = {
-            name: np.concatenate([part[name].reshape(-1, *shape) for part in parts])
-            for name, shape in self.family.columns.items()
-        }
-        return self._prior.given(joined)
+        parts = [self.family.reference, *more] if self.family.reference else more
+        return self._prior.given(join(parts)) if parts else self._prior
 
-    def _prepare(self, shapes: Rows) -> None:
+    def _prepare(self, shapes: Columns) -> None:
         """Find the plain draws' place in the sampler's coordinates, and the first Gaussian, which covers them."""
         self._prior = Prior(self.family, shapes)
         self._posterior = posterior = self._with_known()
@@ -213,7 +196,7 @@ class Pool:
         self._plain = _in_batches(points[: len(points) // BATCHES * BATCHES])
         self.gaussians = [from_points(points, standard(size))]
 
-    def _fit(self, rows: Rows) -> list[Gaussian]:
+    def _fit(self, rows: Columns) -> list[Gaussian]:
         try:
             return find_modes(self._with_known(rows), self.rng, near=self.gaussians[0]).gaussians[:4]
         except ValueError:  # the rows are impossible whatever the parameters
@@ -261,3 +244,37 @@ def errors_of(versions: np.ndarray) -> np.ndarray:
     """The Monte Carlo error of each value; infinite where no point gave it any density, and 0 where it is NaN."""
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(np.isneginf(versions[:, 0]), np.inf, np.nan_to_num(jackknife_error(versions)))
+
+
+def as_units(rows: Columns) -> Columns:
+    """Each row as a unit of its own."""
+    return take(rows, np.s_[:, None])
+
+
+def predictive_law(law: Law, seen: Sequence[Columns], rng: np.random.Generator, is_fine: bool = False) -> Law:
+    """The law with any parameters averaged over, accurately where the rows that have been ``seen`` lie."""
+    if not law.parameters or law.why_no_density:
+        return law
+    pool = Pool(law, rng)
+    if probes := [thinned(rows, _PROBES) for rows in seen if rows]:
+        most, tolerance = (4 * _FOR_A_LAW, TOLERANCE / 30) if is_fine else (_FOR_A_LAW, TOLERANCE)
+        pool.improve(as_units(join(probes)), most, tolerance)
+    slabs = jax.tree.map(lambda *parts: np.stack(parts), *pool.slabs)
+    return dataclasses.replace(
+        law,
+        log_density=Partial(predictive_density, pool.density, slabs),
+        versions=lambda rows: pool.versions(as_units(rows)),
+        family=None,
+    )
+
+
+def log_predictive(pool: Pool, rows: Columns, improve: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The predictive log density of each row and its error, with the pool improved where it serves them worst."""
+    count, units = length(rows), as_units(rows)
+    for remaining in reversed(range(3 if improve else 1)):
+        chunks = (pool.versions(take(units, slice(at, at + _ROWS_AT_ONCE))) for at in range(0, count, _ROWS_AT_ONCE))
+        values, errors = np.hstack([(versions[:, 0], errors_of(versions)) for versions in chunks])
+        worst = take(units, np.argsort(-errors)[: pool.WORST_ROWS])
+        if errors.max() <= TOLERANCE or not remaining or not pool.improve(worst, pool.affordable(count)):
+            break
+    return values, np.where(np.isfinite(values), errors, 0)

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from likeliest._data.rows import Columns, length
 from likeliest._hypothesis.joint import size_class
 from likeliest._jax.compiling import compiled
 from likeliest._laws.evaluate import finite_log_density
 from likeliest._laws.family import Family, RowDensity
-from likeliest._laws.protocol import Parameters, Rows
+from likeliest._laws.protocol import Parameters
 
 FOR_INFLUENCE = 128
 """Draws enough to show how much each row matters, which is needed only for a standard error."""
@@ -32,7 +33,7 @@ class Draws(NamedTuple):
     @classmethod
     def shared(cls, parameters: Parameters, count: int, log_weights: np.ndarray | None = None) -> "Draws":
         """The same values for ``count`` samples, by default with equal weights."""
-        size = len(next(iter(parameters.values())))
+        size = length(parameters)
         log_weights = np.full(size, -np.log(size)) if log_weights is None else log_weights
         spread = {name: np.broadcast_to(values, (count, *values.shape)) for name, values in parameters.items()}
         return cls(spread, np.broadcast_to(log_weights, (count, size)))
@@ -62,7 +63,7 @@ def _over_tiles(
     density: RowDensity,
     parameters: Parameters,
     count: Array,
-    rows: Rows,
+    rows: Columns,
     start: Any,
 ) -> Any:
     """Fold ``step(first row, log densities as (rows, values), carry)`` over the first ``count`` rows; later ones are 0.
@@ -78,29 +79,27 @@ def _over_tiles(
         matrix = jnp.where(jnp.isnan(matrix), -jnp.inf, matrix)  # an undefined density gives a value no weight
         return first, jnp.where((first + jnp.arange(_TILE) < count)[:, None], matrix, 0.0), step(*state)
 
-    blank = jnp.zeros((_TILE, len(next(iter(parameters.values())))))
+    blank = jnp.zeros((_TILE, length(parameters)))
     return step(*jax.lax.fori_loop(0, -(-count // _TILE), body, (jnp.zeros((), int), blank, start)))
 
 
-def power_sums(density: RowDensity, parameters: Parameters, count: Array, rows: Rows, powers: int) -> list[Array]:
+def power_sums(density: RowDensity, parameters: Parameters, count: Array, rows: Columns, powers: int) -> list[Array]:
     """For each value of the parameters, the sums over one sample of the first powers of its log density."""
 
     def step(_: Array, matrix: Array, sums: list[Array]) -> list[Array]:
         return [total + jnp.ones(_TILE) @ matrix ** (index + 1) for index, total in enumerate(sums)]
 
-    return _over_tiles(
-        step, density, parameters, count, rows, [jnp.zeros(len(next(iter(parameters.values()))))] * powers
-    )
+    return _over_tiles(step, density, parameters, count, rows, [jnp.zeros(length(parameters))] * powers)
 
 
 @compiled
-def _by_value(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, powers: int) -> list[Array]:
+def _by_value(density: RowDensity, counts: Array, rows: Columns, draws: Draws, *, powers: int) -> list[Array]:
     return for_each(functools.partial(power_sums, density, powers=powers), draws.parameters, counts, rows)
 
 
 @compiled
-def _by_row(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, of_logs: bool) -> Array:
-    def of_sample(count: Array, own: Rows, draws: Draws) -> Array:
+def _by_row(density: RowDensity, counts: Array, rows: Columns, draws: Draws, *, of_logs: bool) -> Array:
+    def of_sample(count: Array, own: Columns, draws: Draws) -> Array:
         weights = jnp.exp(draws.log_weights)
 
         def step(first: Array, matrix: Array, found: Array) -> Array:
@@ -112,12 +111,12 @@ def _by_row(density: RowDensity, counts: Array, rows: Rows, draws: Draws, *, of_
                 values = top + jnp.log(jnp.exp(matrix - top[:, None]) @ weights)
             return jax.lax.dynamic_update_slice_in_dim(found, values, first, 0)
 
-        return _over_tiles(step, density, draws.parameters, count, own, jnp.zeros(len(next(iter(own.values())))))
+        return _over_tiles(step, density, draws.parameters, count, own, jnp.zeros(length(own)))
 
     return for_each(of_sample, counts, rows, draws)
 
 
-def in_calls(function: Callable[..., Any], samples: Rows, *others: Any) -> Any:
+def in_calls(function: Callable[..., Any], samples: Columns, *others: Any) -> Any:
     """``function(counts, rows, *others)`` on samples of shape (samples, count, ...), padded to one of a few shapes."""
     total, count = next(iter(samples.values())).shape[:2]
     rows = np.minimum(np.arange(size_class(count)), count - 1)
@@ -131,18 +130,18 @@ def in_calls(function: Callable[..., Any], samples: Rows, *others: Any) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *results)
 
 
-def log_predictive(family: Family, draws: Draws, samples: Rows) -> np.ndarray:
+def log_weighted_density(family: Family, draws: Draws, samples: Columns) -> np.ndarray:
     """The log of each row's weighted density over its sample's draws."""
     found = in_calls(functools.partial(_by_row, family.density, of_logs=False), samples, draws)
     return found[:, : next(iter(samples.values())).shape[1]]
 
 
-def weighted_log_density(family: Family, draws: Draws, samples: Rows) -> np.ndarray:
+def weighted_log_density(family: Family, draws: Draws, samples: Columns) -> np.ndarray:
     """The weighted sum of each row's log density, over those of its sample's draws at which it is possible."""
     found = in_calls(functools.partial(_by_row, family.density, of_logs=True), samples, draws)
     return found[:, : next(iter(samples.values())).shape[1]]
 
 
-def log_density_sums(family: Family, draws: Draws, samples: Rows, powers: int = 1) -> np.ndarray:
+def log_density_sums(family: Family, draws: Draws, samples: Columns, powers: int = 1) -> np.ndarray:
     """The sums over each sample of the first powers of the log density, as (powers, samples, values)."""
     return np.array(in_calls(functools.partial(_by_value, family.density, powers=powers), samples, draws))

@@ -11,10 +11,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
+from likeliest._data.rows import Columns
 from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
-from likeliest._laws.protocol import CannotSimulate, Law, Rows, Sampler
+from likeliest._laws.law import Law
+from likeliest._laws.protocol import CannotSimulate, Sampler
 
 VALUE = "value"
 """The name of the only column of a distribution's rows."""
@@ -33,7 +35,7 @@ class _Parameters:
         arrays = jax.tree.map(jax.numpy.asarray, self.values)
         return self.structure.unflatten(arrays[name] for name in _leaf_names(self.structure))
 
-    def __call__(self, rows: Rows) -> jax.Array:
+    def __call__(self, rows: Columns) -> jax.Array:
         return jax.vmap(functools.partial(_log_density_of_one, self.rebuild()))(rows[VALUE])
 
 
@@ -132,17 +134,17 @@ def _plain_sampler(parameters: _Parameters) -> Sampler:
     return Partial(_draw_together, parameters)
 
 
-def _score_each(density: Traced, rows: Rows) -> jax.Array:
+def _score_each(density: Traced, rows: Columns) -> jax.Array:
     return jax.vmap(density)(rows[VALUE])
 
 
-def _draw_together(parameters: _Parameters, key: jax.Array, size: int, covariates: Rows) -> Rows:
+def _draw_together(parameters: _Parameters, key: jax.Array, size: int, covariates: Columns) -> Columns:
     return {VALUE: safe.draw(parameters.rebuild(), key, (size,))}
 
 
-def _draw_in_bulk(draw: Any, key: jax.Array, size: int, covariates: Rows) -> Rows:
+def _draw_in_bulk(draw: Any, key: jax.Array, size: int, covariates: Columns) -> Columns:
     return {VALUE: draw(key, (size,))}
 
 
-def _draw_each(draw: Traced, key: jax.Array, size: int, covariates: Rows) -> Rows:
+def _draw_each(draw: Traced, key: jax.Array, size: int, covariates: Columns) -> Columns:
     return {VALUE: jax.vmap(draw)(jax.random.split(key, size))}

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from likeliest._data.rows import Columns, Shape, length, take
 from likeliest._jax.compiling import compiled, materialise
 from likeliest._jax.seeds import as_key
-from likeliest._laws.protocol import LogDensity, Parameters, Rows, Sampler, Shape
+from likeliest._laws.protocol import LogDensity, Parameters, Sampler
+from likeliest._numerics.blocks import map_blocks
 
 PRIOR_BLOCK = 4096
 _SIZE_CLASSES = (2**9, 2**13, 2**16)
@@ -22,7 +24,7 @@ def row_width(columns: Mapping[str, Shape]) -> int:
     return sum(map(math.prod, columns.values()))
 
 
-def as_points(rows: Rows, columns: Mapping[str, Shape]) -> np.ndarray:
+def as_points(rows: Columns, columns: Mapping[str, Shape]) -> np.ndarray:
     """The columns side by side, in this order, with each row's numbers along the last axis."""
     parts = [
         rows[name].reshape(*rows[name].shape[: rows[name].ndim - len(shape)], -1) for name, shape in columns.items()
@@ -30,7 +32,7 @@ def as_points(rows: Rows, columns: Mapping[str, Shape]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def as_rows(points: Any, columns: Iterable[tuple[str, Shape]]) -> Rows:
+def as_rows(points: Any, columns: Iterable[tuple[str, Shape]]) -> Columns:
     """The inverse of :func:`as_points`, for a NumPy or JAX matrix."""
     rows, start = {}, 0
     for name, shape in columns:
@@ -49,7 +51,7 @@ def block_sizes(width: int) -> tuple[int, ...]:
     return tuple(min(size, rows_within(8 * size, width)) for size in _SIZE_CLASSES)
 
 
-def finite_log_density(log_density: LogDensity, rows: Rows) -> jax.Array:
+def finite_log_density(log_density: LogDensity, rows: Columns) -> jax.Array:
     """The log density, or NaN for a row that holds a missing or infinite value."""
     value = log_density(rows)
     for column in rows.values():
@@ -58,8 +60,8 @@ def finite_log_density(log_density: LogDensity, rows: Rows) -> jax.Array:
 
 
 @compiled
-def _score_block(log_density: LogDensity, rows: Rows) -> jax.Array:
-    if len(next(iter(rows.values()))) > _SIZE_CLASSES[0]:
+def _score_block(log_density: LogDensity, rows: Columns) -> jax.Array:
+    if length(rows) > _SIZE_CLASSES[0]:
         return finite_log_density(log_density, rows)
     # JAX hands a computation to another thread unless it looks tiny, and that takes longer than this one does.
     # It counts the body of a loop once.
@@ -67,26 +69,13 @@ def _score_block(log_density: LogDensity, rows: Rows) -> jax.Array:
     return jax.lax.map(lambda rows: finite_log_density(log_density, rows), eights).ravel()
 
 
-def pad_rows(column: np.ndarray, size: int) -> np.ndarray:
-    """A column lengthened with copies of its last row, which unlike zeros is surely a valid input."""
-    if len(column) == size and column.dtype == float:
-        return column
-    padded = np.empty((size, *column.shape[1:]))
-    padded[: len(column)] = column
-    padded[len(column) :] = column[-1]
-    return padded
-
-
-def score_rows(log_density: LogDensity, rows: Rows) -> np.ndarray:
+def score_rows(log_density: LogDensity, rows: Columns) -> np.ndarray:
     """:func:`finite_log_density` for any number of rows."""
-    count = len(next(iter(rows.values())))
+    count = length(rows)
     sizes = block_sizes(sum(math.prod(column.shape[1:]) for column in rows.values()))
     size = next((size for size in sizes if size >= count), sizes[-1])
-    blocks = [
-        _score_block(log_density, {name: pad_rows(column[start : start + size], size) for name, column in rows.items()})
-        for start in range(0, count, size)
-    ]
-    return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate([np.empty(0), *blocks]))[:count]
+    floats = {name: np.asarray(column, float) for name, column in rows.items()}
+    return map_blocks(functools.partial(_score_block, log_density), floats, size) if count else np.empty(0)
 
 
 @compiled
@@ -96,14 +85,28 @@ def draw_parameters(sampler: Callable[[jax.Array], Parameters], bits: jax.Array)
 
 
 @compiled
-def draw_rows(sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int) -> Rows:
+def draw_rows(sampler: Sampler, bits: jax.Array, covariates: Columns, *, size: int) -> Columns:
     """``size`` rows, with as many rows of covariates."""
     return sampler(as_key(bits), size, covariates)
 
 
+def one_row_each(sampler: Any, parameters: Parameters, key: jax.Array, covariates: Columns) -> Columns:
+    """A row for each value of a model's parameters."""
+
+    def draw(own: Parameters, key: jax.Array, given: Columns) -> Columns:
+        return take(sampler(own, key, 1, take(given, None)), 0)
+
+    return jax.vmap(draw)(parameters, jax.random.split(key, length(parameters)), covariates)
+
+
+@compiled
+def draw_given(sampler: Any, parameters: Parameters, bits: jax.Array, covariates: Columns) -> Columns:
+    return one_row_each(sampler, parameters, as_key(bits), covariates)
+
+
 @compiled
 def draw_scores(
-    log_density: LogDensity, sampler: Sampler, bits: jax.Array, covariates: Rows, *, size: int
+    log_density: LogDensity, sampler: Sampler, bits: jax.Array, covariates: Columns, *, size: int
 ) -> jax.Array:
     """The log density of ``size`` rows from a sampler, which may be another law's."""
     rows = materialise(lambda: sampler(as_key(bits), size, covariates), (bits[0] | bits[1]) >= bits[0])

@@ -1,4 +1,4 @@
-"""A model once it has been read: a law of one row for each value of its parameters."""
+"""How a model depends on its parameters, once it has been read."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
+from likeliest._data.rows import Columns, Shape, length
 from likeliest._jax.traced import Traced
 from likeliest._laws.independence import as_one_row
-from likeliest._laws.protocol import CannotSimulate, Law, Parameters, Rows, Sampler, Shape
+from likeliest._laws.protocol import CannotSimulate, Parameters
 from likeliest._laws.running import Reading
 
 _STATIC = {"static": True}
@@ -23,7 +23,7 @@ class RowDensity:
     """The log density of each row given the parameters, with its discrete latents summed out."""
 
     one_row: Traced
-    latent_values: Rows
+    latent_values: Columns
     """Every combination of the values of a row's latents, or nothing if it has none."""
     counted: tuple[str, ...] = field(metadata=_STATIC)
     observed: tuple[tuple[str, str], ...] = field(metadata=_STATIC)
@@ -31,11 +31,11 @@ class RowDensity:
     casts: tuple[tuple[str, type], ...] = field(metadata=_STATIC)
     """The columns that the model gets as integers or flags."""
 
-    def __call__(self, parameters: Parameters, rows: Rows) -> jax.Array:
+    def __call__(self, parameters: Parameters, rows: Columns) -> jax.Array:
         return jax.vmap(functools.partial(self._of_row, parameters))(rows)
 
-    def _of_row(self, parameters: Parameters, row: Rows) -> jax.Array:
-        def joint(latents: Rows) -> jax.Array:
+    def _of_row(self, parameters: Parameters, row: Columns) -> jax.Array:
+        def joint(latents: Columns) -> jax.Array:
             terms, values = self.one_row(parameters, as_one_row(row | latents))
             total = functools.reduce(jnp.add, (terms[site].sum() for site in self.counted))
             for site, column in self.observed:
@@ -50,9 +50,9 @@ class RowDensity:
         return value
 
 
-def pick_one(table: dict[str, Any], key: jax.Array) -> dict[str, Any]:
-    """One row of a table, at random."""
-    index = jax.random.randint(key, (), 0, len(next(iter(table.values()))))
+def pick_rows(table: dict[str, Any], key: jax.Array, shape: Shape) -> dict[str, Any]:
+    """Rows of a table, at random."""
+    index = jax.random.randint(key, shape, 0, length(table))
     return {name: jnp.asarray(column)[index] for name, column in table.items()}
 
 
@@ -62,19 +62,19 @@ class RowSampler:
     """Rows given the parameters and their covariates."""
 
     one_row: Traced
-    blank: Rows
+    blank: Columns
     """A row of zeros, with the row's latents."""
     columns: tuple[str, ...] = field(metadata=_STATIC)
-    example: Rows = field(default_factory=dict)
+    example: Columns = field(default_factory=dict)
     """Rows of covariates, to draw from when none are given."""
 
-    def __call__(self, parameters: Parameters, key: jax.Array, size: int, covariates: Rows) -> Rows:
-        return jax.vmap(functools.partial(self.draw_one, parameters))(jax.random.split(key, size), covariates)
+    def __call__(self, parameters: Parameters, key: jax.Array, size: int, covariates: Columns) -> Columns:
+        return jax.vmap(functools.partial(self._draw_one, parameters))(jax.random.split(key, size), covariates)
 
-    def draw_one(self, parameters: Parameters, key: jax.Array, covariates: Rows) -> Rows:
+    def _draw_one(self, parameters: Parameters, key: jax.Array, covariates: Columns) -> Columns:
         if self.example and not covariates:
             key, row_key = jax.random.split(key)
-            covariates = pick_one(self.example, row_key)
+            covariates = pick_rows(self.example, row_key, ())
         row = self.one_row(key, parameters, as_one_row(self.blank | covariates))
         return {name: row[name][0] for name in self.columns}
 
@@ -83,27 +83,27 @@ class RowSampler:
 class Family:
     """What can be done with a model. Where something cannot, its place holds the reason."""
 
-    columns: dict[str, Shape]
-    covariates: tuple[str, ...]
     parameters: dict[str, jax.ShapeDtypeStruct]
-    density: RowDensity | str
-    row_sampler: RowSampler | str
+    density: Any
+    """A :class:`RowDensity`, or one of other columns."""
+    row_sampler: Any
+    """A :class:`RowSampler`, or one of other columns."""
     prior_sampler: Callable[[jax.Array], Parameters] | str
     """A pytree, from a key to one draw of the parameters."""
     reading: Reading
+    draws: Parameters | None = None
+    """From the posterior. Without them the parameters have their prior."""
+    reference: Columns | None = None
+    """The rows that the draws were fitted to, if they are known."""
 
     @property
-    def lacks_constant(self) -> bool:
-        return bool(self.reading.unnormalised)
+    def has_known_density(self) -> bool:
+        """Whether the parameters' density is known, which it is not behind a user's own draws."""
+        return self.draws is None or self.reference is not None
 
-    def given(self, parameters: Parameters) -> Law:
-        """The law at one value of the parameters."""
-
-        def sampler() -> Sampler:
-            return Partial(_apply, available(self.row_sampler), parameters)
-
-        density = Partial(_undefined) if isinstance(self.density, str) else Partial(_apply, self.density, parameters)
-        return Law(self.columns, density, sampler, self.covariates, lacks_constant=self.lacks_constant)
+    @property
+    def is_continuous(self) -> bool:
+        return all(kind.dtype.kind == "f" for kind in self.parameters.values())
 
 
 def available(sampler: Any) -> Any:
@@ -111,11 +111,3 @@ def available(sampler: Any) -> Any:
     if isinstance(sampler, str):
         raise CannotSimulate(sampler)
     return sampler
-
-
-def _apply(function: Any, *arguments: Any) -> Any:
-    return function(*arguments)
-
-
-def _undefined(rows: Rows) -> jax.Array:
-    return jnp.full(len(next(iter(rows.values()))), jnp.nan)

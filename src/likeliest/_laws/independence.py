@@ -1,28 +1,29 @@
 """The check that a model's rows do not depend on one another."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import jax
 import numpy as np
 
+from likeliest._data.rows import Columns, Shape
 from likeliest._jax.traced import Traced, trace
-from likeliest._laws.protocol import Parameters, Rows
+from likeliest._laws.protocol import Parameters
 from likeliest._laws.running import Reading, Unsuitable
 
 
-def as_one_row(row: Rows) -> Rows:
+def as_one_row(row: Columns) -> Columns:
     """A single observation, with an axis for the rows."""
     return {name: value[None] for name, value in row.items()}
 
 
-def several(reading: Reading) -> int:
+def several(shapes: Mapping[str, Shape]) -> int:
     """A number of rows unlike any other axis, so that nothing broadcasts against the rows by accident."""
-    return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
+    return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in shapes.values()))
 
 
 @jax.jit
-def _alone_and_together(one_row: Traced, all_rows: Traced, parameters: Parameters, rows: Rows) -> tuple[dict, dict]:
+def _alone_and_together(one_row: Traced, all_rows: Traced, parameters: Parameters, rows: Columns) -> tuple[dict, dict]:
     return jax.vmap(lambda row: one_row(parameters, as_one_row(row))[0])(rows), all_rows(parameters, rows)[0]
 
 
@@ -30,7 +31,7 @@ def sites_for_each_row(
     reading: Reading,
     one_row: Traced,
     parameters: Parameters,
-    probe: Rows,
+    probe: Columns,
     covariates: Collection[str],
     of_data: Collection[str],
 ) -> list[str]:
@@ -38,7 +39,7 @@ def sites_for_each_row(
 
     Raises if any of the sites ``of_data`` is not among them.
     """
-    size = several(reading)
+    size = several(reading.shapes)
     rows = {
         name: np.resize(probe[name], example.shape).astype(float) for name, example in reading.example(size).items()
     }

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import numpyro.distributions as dist
 
+from likeliest._data.rows import Columns
 from likeliest._laws.coordinates import split
 from likeliest._laws.distribution import read_distribution
-from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
+from likeliest._laws.evaluate import as_rows, row_width, score_rows
+from likeliest._laws.law import Law
 from likeliest._laws.pooling import pooled_atoms
-from likeliest._laws.protocol import CannotSimulate, Law
 from likeliest._laws.safe import unwrap
 from likeliest._numerics.atoms import Atoms, ScoreLaw, collect
 from likeliest._numerics.quadrature import scalar_atoms, scalar_points
@@ -32,22 +33,31 @@ def pooled_law(hypothesis: Law, candidate: Law, draws: int, entropy: tuple[int, 
 
 
 def integrated_laws(hypothesis: Law, candidates: Sequence[Law], fineness: int = 1) -> list[ScoreLaw | None]:
-    """The law of the score without Monte Carlo error, for each candidate that is scalar or splits into scalars."""
-    if row_width(hypothesis.columns) > 1:
-        return [_by_coordinates(hypothesis, candidate, fineness) for candidate in candidates]
-    draws = [some_draws(law) for law in [hypothesis, *candidates]]
-    landmarks = np.concatenate([np.sort(x)[:: max(len(x) * len(draws) // (_LANDMARKS * fineness), 1)] for x in draws])
-    found = (_scalar(hypothesis, law, x, landmarks, fineness) for law, x in zip(candidates, draws[1:]))
-    return [ScoreLaw([(atoms, 1)]) if atoms else None for atoms in found]
+    """The law of the score without Monte Carlo error, for each that is a pilot, is scalar or splits into scalars.
+
+    The score is the ``log_density`` of ``hypothesis``, which may be any function of a row.
+    """
+    is_scalar = row_width(hypothesis.columns) == 1
+    draws = {law: some_draws(law) for law in [hypothesis, *candidates] if is_scalar and not law.pilot}
+    spaced = (np.sort(x)[:: max(len(x) * len(draws) // (_LANDMARKS * fineness), 1)] for x in draws.values())
+    landmarks = np.concatenate([np.empty(0), *spaced])
+
+    def integrate(candidate: Law) -> ScoreLaw | None:
+        if candidate.pilot:
+            return empirical_law(score_rows(hypothesis.log_density, candidate.pilot.columns))
+        if candidate.parameters:
+            return None
+        if not is_scalar:
+            return _by_coordinates(hypothesis, candidate, fineness)
+        atoms = _scalar(hypothesis, candidate, draws[candidate], landmarks, fineness)
+        return ScoreLaw([(atoms, 1)]) if atoms else None
+
+    return list(map(integrate, candidates))
 
 
 def some_draws(law: Law) -> np.ndarray:
     """A few hundred draws from a law of one column, flattened; none if it has no sampler."""
-    try:
-        (draws,) = draw_rows(law.sampler(), np.zeros(2, np.uint32), {}, size=block_sizes(1)[0]).values()
-    except CannotSimulate:
-        return np.empty(0)
-    return np.asarray(draws).ravel()
+    return np.ravel(list(law.some_rows().values()))
 
 
 def scalar_log_density(law: Law, x: np.ndarray) -> np.ndarray:
@@ -56,14 +66,18 @@ def scalar_log_density(law: Law, x: np.ndarray) -> np.ndarray:
     return score_rows(law.log_density, {name: x.reshape(len(x), *shape)})
 
 
-def scalar_nodes(law: Law) -> tuple[np.ndarray, np.ndarray] | None:
-    """Values that stand for a scalar law, with their weights in a fine and a crude rule; None if there are none."""
+def nodes_of(law: Law) -> tuple[Columns, np.ndarray] | None:
+    """Rows that stand for a pilot or a scalar law, with their weights in a fine and a crude rule."""
+    if law.pilot:
+        return law.pilot.columns, np.full((2, law.pilot.size), 1 / law.pilot.size)
+    if row_width(law.columns) > 1 or law.parameters:
+        return None
     density, modes = functools.partial(scalar_log_density, law), component_draws(law.distribution)
     found = scalar_points(np.ones_like, density, some_draws(law), np.empty(0), modes, 1)
     if found is None:
         return None
     kept = found[0].weights[0] > 1e-30
-    return found[0].x[kept], found[0].weights[:, kept]
+    return as_rows(found[0].x[kept, None], law.columns.items()), found[0].weights[:, kept]
 
 
 def scalar_cdf(law: Law, x: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

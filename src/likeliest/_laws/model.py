@@ -16,20 +16,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from likeliest._data.rows import Columns
 from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.family import Family, RowDensity, RowSampler
 from likeliest._laws.independence import several, sites_for_each_row
-from likeliest._laws.protocol import CannotSimulate, Parameters, Rows
-from likeliest._laws.running import Model, Reading, Site, Unsuitable, arguments, from_prior, model_name, moderate_value
+from likeliest._laws.law import Law
+from likeliest._laws.protocol import CannotSimulate, Parameters
+from likeliest._laws.running import (
+    Model,
+    Reading,
+    Site,
+    Unsuitable,
+    arguments,
+    from_prior,
+    model_name,
+    moderate_value,
+    run_model,
+)
 
 _MOST_LATENT_VALUES = 4096
 _PARAMETER, _KEY = "<parameter>", "<key>"
 
 
-def read_model(model: Model, probe: Rows) -> Family:
-    """The model's laws of rows like ``probe``, which holds at least one whole row."""
+def read_model(model: Model, probe: Columns) -> Law:
+    """The model's law of rows like ``probe``, which holds at least one whole row."""
     first_error = None
     for reading in _readings(model, probe):
         try:
@@ -53,7 +65,7 @@ def read_model(model: Model, probe: Rows) -> Family:
     ) from first_error
 
 
-def _readings(model: Model, probe: Rows) -> Iterator[Reading]:
+def _readings(model: Model, probe: Columns) -> Iterator[Reading]:
     """The ways to hand the columns over, likeliest first: (n, 1) as (n,), and whole numbers as floats."""
     floats = {name: bool if column.dtype == bool else float for name, column in probe.items()}
     wholes = [name for name, column in probe.items() if floats[name] is float and (column % 1 == 0).all()]
@@ -67,9 +79,9 @@ def _readings(model: Model, probe: Rows) -> Iterator[Reading]:
             yield Reading(model, dict(zip(probe, shapes)), floats | types)
 
 
-def _read(reading: Reading, probe: Rows) -> Family:
+def _read(reading: Reading, probe: Columns) -> Law:
     parameters: Parameters = {}
-    latent_values: Rows | str = {}
+    latent_values: Columns | str = {}
     try:
         one_row = trace(reading.terms, parameters, reading.example(1), check_indices=True)
     except KeyError:  # the model asked for a parameter
@@ -87,6 +99,11 @@ def _read(reading: Reading, probe: Rows) -> Family:
             f"The model {model_name(reading.model)} observes none of its arguments. "
             "Give a site obs=, as in numpyro.sample('x', dist.Normal(0, 1), obs=x)."
         )
+    # A latent's mask makes its prior flat only where a factor supplies one. Otherwise it would count once a value.
+    weighted = {name for site in factors if site not in reading.masked for name in term_sources[site]}
+    if flat := (reading.masked & weighted) - reading.flat:
+        reading.flat.update(flat)
+        one_row = trace(reading.terms, parameters, reading.example(1), check_indices=True)
     additive = sites_for_each_row(reading, one_row, parameters, probe, covariates, of_data)
     counted = (*observed, *(site for site in factors if site in additive or not term_sources[site]))
     casts = tuple((name, kind) for name, kind in reading.types.items() if kind is not float)
@@ -99,9 +116,7 @@ def _read(reading: Reading, probe: Rows) -> Family:
         else _row_sampler(reading, parameters, observed, covariates)
     )
     on_prior = [site for site in term_sources if site not in counted and term_sources[site]]
-    return Family(
-        dict(reading.shapes),
-        covariates,
+    family = Family(
         {name: jax.ShapeDtypeStruct(value.shape, value.dtype) for name, value in parameters.items()},
         latent_values
         if isinstance(latent_values, str)
@@ -112,6 +127,7 @@ def _read(reading: Reading, probe: Rows) -> Family:
         else _prior_sampler(reading, parameters),
         reading,
     )
+    return Law.of_family(family, dict(reading.shapes), covariates)
 
 
 @jax.jit
@@ -119,17 +135,17 @@ def _evaluate(function: Traced, *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _find_latents(reading: Reading, probe: Rows) -> tuple[Reading, Parameters, Rows, Rows | str]:
+def _find_latents(reading: Reading, probe: Columns) -> tuple[Reading, Parameters, Columns, Columns | str]:
     """Tell parameters from the latents that each row has, by which of them grow with the number of rows."""
     is_listable = {}
 
-    def latents(rows: Rows) -> tuple[Parameters, Rows]:
+    def latents(rows: Columns) -> tuple[Parameters, Columns]:
         sites = {name: site for name, site in reading.sites(rows, moderate_value).items() if site.get("is_latent")}
         is_listable.update({name: site["fn"].has_enumerate_support for name, site in sites.items()})
         lists = {name: site["fn"].enumerate_support(expand=False) for name, site in sites.items() if is_listable[name]}
         return {name: site["value"] for name, site in sites.items()}, lists
 
-    size = several(reading)
+    size = several(reading.shapes)
     values, lists = jax.device_get(
         _evaluate(
             trace(latents, reading.example(1)),
@@ -151,7 +167,7 @@ def _find_latents(reading: Reading, probe: Rows) -> tuple[Reading, Parameters, R
     return dataclasses.replace(reading, hidden=hidden), parameters, probe, _combinations(reading, hidden, lists)
 
 
-def _combinations(reading: Reading, hidden: dict[str, Any], lists: Rows) -> Rows | str:
+def _combinations(reading: Reading, hidden: dict[str, Any], lists: Columns) -> Columns | str:
     options: dict[str, list[Any]] = {}
     for name, shape in hidden.items():
         count = len(lists[name]) ** math.prod(shape) if name in lists else math.inf
@@ -184,7 +200,7 @@ def _match_sites(reading: Reading, sources: dict[str, set[str]], unchanged: dict
 def _row_sampler(
     reading: Reading, parameters: Parameters, observed: dict[str, str], covariates: tuple[str, ...]
 ) -> RowSampler | str:
-    def redraw(passes: int, key: jax.Array, parameters: Parameters, row: Rows) -> Rows:
+    def redraw(passes: int, key: jax.Array, parameters: Parameters, row: Columns) -> Columns:
         # A site may read another's argument, not its return value; each pass settles one more link of such a chain.
         for _ in range(passes):
             sites, row = reading.sites(row, lambda site: parameters[site["name"]]), dict(row)
@@ -202,7 +218,7 @@ def _row_sampler(
     names = _KEY, dict.fromkeys(parameters, _PARAMETER), {name: name for name in example}
     try:
         for passes in range(1, len(observed) + 1):
-            sampler = trace(functools.partial(redraw, passes), example_key(), parameters, example)
+            sampler = trace(functools.partial(redraw, passes), example_key(), parameters, example, check_indices=True)
             if all(found <= {_KEY, _PARAMETER, *covariates} for found in sampler.sources(*names).values()):
                 blank = {name: np.zeros(column.shape[1:]) for name, column in example.items()}
                 return RowSampler(sampler, blank, tuple(reading.shapes))
@@ -228,7 +244,7 @@ def _prior_sampler(reading: Reading, parameters: Parameters) -> Traced | str:
             "Give it a proper prior, or fit the model to reference data first."
         )
 
-    def draw(key: jax.Array, row: Rows) -> Parameters:
+    def draw(key: jax.Array, row: Columns) -> Parameters:
         sites = reading.sites(row, functools.partial(checked, from_prior(key)))
         return {name: sites[name]["value"] for name in parameters}
 
@@ -241,3 +257,21 @@ def _prior_sampler(reading: Reading, parameters: Parameters) -> Traced | str:
         if sources - {_KEY}:
             return f"The prior of {name!r} in {reading.name} depends on the data. Give it fixed numbers."
     return trace(lambda key: sampler(key, {name: jnp.zeros(e.shape) for name, e in example.items()}), example_key())
+
+
+def dependences(reading: Reading, parameters: Parameters) -> dict[str, set[str]]:
+    """For each site, the parameters and columns that its law depends on, or its value if it has no law."""
+
+    def run(parameters: Parameters, row: Columns) -> dict[str, list[jax.Array]]:
+        def fill(site: Site) -> jax.Array:
+            if site["name"] in reading.hidden:
+                return row[site["name"]].astype(int if safe.is_discrete(site["fn"]) else float)
+            return parameters[site["name"]]
+
+        sites = run_model(lambda: reading.call(row), fill)
+        parts = {name: site["fn" if site["type"] == "sample" else "value"] for name, site in sites.items()}
+        return {name: [x for x in jax.tree.leaves(part) if isinstance(x, jax.Array)] for name, part in parts.items()}
+
+    example = reading.example(1)
+    names = ({name: name for name in group} for group in (parameters, example))
+    return {name: set().union(*own) for name, own in trace(run, parameters, example).sources(*names).items()}

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from likeliest._laws.protocol import CannotSimulate, Rows, Shape
+from likeliest._data.rows import Columns, Shape
+from likeliest._laws.protocol import CannotSimulate
 from likeliest._laws.running import Model, Site, arguments, model_name, moderate_value, run_model
 
 
-def read_without_data(model: Model, hint: Shape | None) -> tuple[Rows, dist.Distribution | None]:
+def read_without_data(model: Model, hint: Shape | None) -> tuple[Columns, dist.Distribution | None]:
     """A few rows that the model could observe, and the distribution that it amounts to, if it is just that.
 
     ``hint`` is the shape of an observation under the other laws of the problem.
@@ -36,7 +37,7 @@ def _needs_example(model: Model, reason: str) -> CannotSimulate:
     )
 
 
-def _read(model: Model, placeholder: Rows) -> tuple[Rows, dist.Distribution | None]:
+def _read(model: Model, placeholder: Columns) -> tuple[Columns, dist.Distribution | None]:
     sites = {
         name: site
         for name, site in run_model(lambda: model(**placeholder), moderate_value).items()

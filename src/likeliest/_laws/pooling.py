@@ -8,12 +8,12 @@ conditional Monte Carlo: it leaves the expectation alone and reaches far into th
 import dataclasses
 import math
 
-import jax
 import numpy as np
 
+from likeliest._data.rows import Columns, length
 from likeliest._jax.seeds import key_bits
 from likeliest._laws.evaluate import as_points, as_rows, block_sizes, draw_rows, row_width, score_rows
-from likeliest._laws.protocol import CannotSimulate, Law, Rows
+from likeliest._laws.law import Law
 from likeliest._numerics.atoms import LEAST_LOG_WEIGHT, Atoms, collect
 from likeliest._numerics.ties import rounding
 
@@ -22,6 +22,7 @@ _TAIL_DRAWS = 512
 _ORBIT_STEPS, _FAR_STEPS = 96, 8
 _OUTLINE_DRAWS = 4096
 _KNOT_SPACING = 0.005
+_QUARTILES, _FAR_TOP = np.array([0.25, 0.5, 0.75]), 20
 _IN_CACHE = 2**16
 _OUTWARD = np.outer([1, -1], [1.1, 1.3, 1.6, 2, 3, 5, 8, 16]).ravel()
 
@@ -101,23 +102,20 @@ def _can_leave(hypothesis: Law, candidate: Law, points: np.ndarray, centre: np.n
     return bool((log_density[outside] > typical + LEAST_LOG_WEIGHT).any())
 
 
-def _to_points(rows: Rows, law: Law) -> np.ndarray:
+def _to_points(rows: Columns, law: Law) -> np.ndarray:
     """In the order of their names, which the hypothesis and the candidates share."""
     return as_points(rows, dict(sorted(law.columns.items())))
 
 
-def _to_rows(points: np.ndarray, law: Law) -> Rows:
+def _to_rows(points: np.ndarray, law: Law) -> Columns:
     return as_rows(points, sorted(law.columns.items()))
 
 
 def _summit(hypothesis: Law, guess: np.ndarray) -> np.ndarray:
     """A point near the hypothesis's mode, which a wide candidate's draws locate poorly."""
-    try:
-        size = block_sizes(row_width(hypothesis.columns))[1]
-        rows = jax.device_get(draw_rows(hypothesis.sampler(), np.zeros(2, np.uint32), {}, size=size))
-    except CannotSimulate:
+    if not (rows := hypothesis.some_rows(1)):
         return guess
-    highest = np.argsort(score_rows(hypothesis.log_density, rows))[-size // 8 :]
+    highest = np.argsort(score_rows(hypothesis.log_density, rows))[-length(rows) // 8 :]
     options = np.array([guess, _to_points(rows, hypothesis)[highest].mean(0)])
     return options[
         np.nan_to_num(score_rows(hypothesis.log_density, _to_rows(options, hypothesis)), nan=-np.inf).argmax()
@@ -163,8 +161,14 @@ def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray) -> Ato
     if is_discrete:
         distinct = np.unique(values[is_kept])
         knots = collect(distinct, np.ones((1, len(distinct))), True).values
-    else:  # evenly spaced in the log of the distance from the top, which suits both tails
+    else:  # evenly spaced in the log of the distance from the top, which suits both tails of a log density
         knots = top - np.exp(-_KNOT_SPACING * np.arange(first, last + 2))
+        low, middle, high = outline.values[
+            outline.weights[0].cumsum().searchsorted(outline.weights[0].sum() * _QUARTILES)
+        ]
+        if is_uneven := top - middle > _FAR_TOP * (high - low) > 0:  # a long upper tail leaves the body too few
+            reach = np.arcsinh((np.array([lowest, highest]) - middle) / (high - low))
+            knots = np.union1d(knots, middle + (high - low) * np.sinh(np.arange(reach[0], reach[1], _KNOT_SPACING)))
     shape, gaps = (BATCHES, len(knots) + 1), np.maximum(np.diff(knots), 1e-300)
     sums = np.zeros(math.prod(shape))
     for start in range(0, len(values), _IN_CACHE):
@@ -173,7 +177,8 @@ def _compress(values: np.ndarray, weights: np.ndarray, batch: np.ndarray) -> Ato
         if is_discrete:
             below, upper = np.searchsorted(knots, own, side="right") - 1, 0 * mass
         else:
-            below = (np.log(top - own) / -_KNOT_SPACING - first).astype(int).clip(0, len(gaps) - 1)
+            place = knots.searchsorted(own, "right") - 1 if is_uneven else np.log(top - own) / -_KNOT_SPACING - first
+            below = place.astype(int).clip(0, len(gaps) - 1)
             upper = mass * ((own - knots[below]) / gaps[below]).clip(0, 1)
         cell = batch[part].astype(int) * shape[1] + below
         sums += np.bincount(cell, mass - upper, len(sums)) + np.bincount(cell + 1, upper, len(sums))

@@ -13,8 +13,9 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
+from likeliest._data.rows import Columns, Shape
 from likeliest._laws import safe
-from likeliest._laws.protocol import Parameters, Rows, Shape
+from likeliest._laws.protocol import Parameters
 
 Model = Callable[..., Any]
 Site = dict[str, Any]
@@ -70,6 +71,19 @@ def site_log_density(site: Site) -> jax.Array:
     return value if site["scale"] is None else jnp.where(site["scale"] == 0, 0.0, site["scale"] * value)
 
 
+def _is_masked(site: Site) -> bool:
+    return isinstance(safe.unwrap(site["fn"], masks=False), dist.MaskedDistribution)
+
+
+def _without_mask(site: Site) -> jax.Array:
+    """A latent's log probability. Masked rows may have invalid parameters, and then all its values count alike."""
+    law, masked = safe.unwrap(site["fn"]), site_log_density(site)
+    value = site_log_density(site | {"fn": law})
+    if law.has_enumerate_support:
+        value = jnp.where(jnp.isnan(value), -jnp.log(len(law.enumerate_support(expand=False))), value)
+    return jnp.where(jnp.isnan(masked).reshape(masked.shape + (1,) * (value.ndim - masked.ndim)), jnp.nan, value)
+
+
 def from_prior(key: jax.Array) -> Callable[[Site], jax.Array]:
     """A ``fill`` that draws each site from its prior."""
     counter = iter(range(2**31))
@@ -106,22 +120,27 @@ class Reading:
     unnormalised: set[str] = field(default_factory=set)
     """The sites that have been seen to leave the density of a row without its constant."""
 
+    masked: set[str] = field(default_factory=set)
+    """The sites that have been seen under a mask."""
+    flat: set[str] = field(default_factory=set)
+    """The masked latents of a row whose mask is obeyed. The others have their law whether or not they are masked."""
+
     @property
     def name(self) -> str:
         return f"the model {model_name(self.model)}"
 
-    def example(self, size: int) -> Rows:
+    def example(self, size: int) -> Columns:
         return {
             name: jax.ShapeDtypeStruct((size, *shape), float) for name, shape in {**self.shapes, **self.hidden}.items()
         }
 
-    def call(self, rows: Rows) -> None:
+    def call(self, rows: Columns) -> None:
         """Run the model under whatever handlers are active."""
         given = {name: rows[name].astype(self.types[name]) for name in self.shapes}
         leading = [given.pop(name) for name, p in arguments(self.model).items() if p.kind is p.POSITIONAL_ONLY]
         self.model(*leading, **given)
 
-    def sites(self, rows: Rows, fill: Callable[[Site], Any]) -> dict[str, Site]:
+    def sites(self, rows: Columns, fill: Callable[[Site], Any]) -> dict[str, Site]:
         """Run the model and return its sample sites."""
 
         def checked(site: Site) -> Any:
@@ -138,11 +157,14 @@ class Reading:
         self.optimised.update(name for name, site in sites.items() if site["type"] == "param")
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
-    def terms(self, parameters: Parameters, rows: Rows) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+    def terms(self, parameters: Parameters, rows: Columns) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         """The log density of each site that is not a parameter, and the value of each that is observed."""
         sites = self.sites(rows, lambda site: parameters[site["name"]])
         sites = {name: site for name, site in sites.items() if site["is_observed"] or name in self.hidden}
         terms = {name: site_log_density(site) for name, site in sites.items()}
+        self.masked.update(name for name, site in sites.items() if _is_masked(site))
+        for name in sorted(self.masked & self.hidden.keys() - self.flat):
+            terms[name] = _without_mask(sites[name])
         self.unnormalised.update(
             name for name, site in sites.items() if site["scale"] is not None or safe.lacks_constant(site["fn"])
         )

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likeliest._data.rows import Shape
 from likeliest._jax.seeds import Seed, read_seed
-from likeliest._laws.protocol import CannotSimulate, Shape
+from likeliest._laws.protocol import CannotSimulate
 from likeliest._matching.arguments import read_loss, read_prior
 from likeliest._matching.gaussian import Linear
 from likeliest._matching.measure import common_kind

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from likeliest._data.checks import check_count
-from likeliest._hypothesis.simulate import as_sample, draw_independent
+from likeliest._hypothesis.reading import as_sample
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest._matching.classifier import Classifier
 from likeliest._matching.minimax import find_minimax
@@ -195,7 +195,7 @@ def _as_function(rule: Any, rng: np.random.Generator) -> Callable[[Any], Any]:
 def _try_rule(rule: Callable[[Any], Any], laws: Laws, size: int, rng: np.random.Generator) -> np.ndarray:
     errors = []
     for index, law in enumerate(laws.laws):
-        rows = draw_independent(law.sampler(), dict(law.columns), size, rng)
+        rows = law.draw(1, size, rng).columns
         choices = np.asarray(rule(as_sample(rows)))
         if choices.size != size or not np.isin(choices, (0, 1)).all():
             raise ValueError("rule must return, for each observation, 0 for the first population or 1 for the second.")

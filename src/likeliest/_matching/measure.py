@@ -7,8 +7,9 @@ import numpy as np
 from likeliest._laws import safe
 from likeliest._laws.evaluate import score_rows
 from likeliest._laws.integration import scalar_log_density
-from likeliest._laws.protocol import Law
+from likeliest._laws.law import Law
 from likeliest._matching.populations import Laws
+from likeliest._numerics.discreteness import are_discrete
 
 Kind = Literal["continuous", "discrete", "mixed"]
 _LEAST_REPEATS = 4
@@ -19,7 +20,7 @@ def common_kind(laws: Laws) -> Kind:
     if all(laws.gaussians):
         return "continuous"
     for law, rows, name in zip(laws.as_read, laws.draws, laws.names):
-        if rows and isinstance(law, Law) and np.isnan(score_rows(law.log_density, rows)).all():
+        if rows and not law.parameters and np.isnan(score_rows(law.log_density, rows)).all():
             raise ValueError(f"{name} has an undefined (NaN) density at its own draws. Check its parameters.")
     flags = [_discrete_coordinates(laws, index) for index in range(len(laws.names))]
     for index, own in enumerate(flags):
@@ -44,9 +45,7 @@ def _discrete_coordinates(laws: Laws, index: int) -> np.ndarray:
     is_declared = distribution is not None and safe.is_discrete(distribution)
     if is_declared or laws.gaussians[index] or not len(draws):
         return np.full(draws.shape[1], is_declared)
-    # Beyond 2**50 all floats are whole, and a law may pile up within rounding of an edge.
-    are_whole = (draws == np.round(draws)).all(0) & (np.median(np.abs(draws), axis=0) < 2**50)
-    return are_whole | ((np.diff(np.sort(draws, axis=0), axis=0) > 0).mean(0) < 0.05)
+    return are_discrete(draws)
 
 
 def _share_atoms(laws: Laws) -> bool:
@@ -54,7 +53,7 @@ def _share_atoms(laws: Laws) -> bool:
     atoms = [_atoms(law, laws.numbers(index).ravel()) for index, law in enumerate(laws.as_read)]
     for owner, values in enumerate(atoms):
         for index, law in enumerate(laws.as_read):
-            if not (len(values) and isinstance(law, Law)):
+            if law.parameters or not len(values):
                 continue
             draws = laws.numbers(index)
             expected = len(draws) * np.exp(scalar_log_density(law, values))
@@ -67,10 +66,10 @@ def _share_atoms(laws: Laws) -> bool:
     return any(map(len, atoms))
 
 
-def _atoms(law: object, draws: np.ndarray) -> np.ndarray:
+def _atoms(law: Law, draws: np.ndarray) -> np.ndarray:
     """Values that are drawn about as often as their density says, which sets them apart from rounding."""
     values, counts = np.unique(draws, return_counts=True)
     values, counts = values[counts >= _LEAST_REPEATS], counts[counts >= _LEAST_REPEATS]
-    if not (len(values) and isinstance(law, Law)):
+    if law.parameters or not len(values):
         return values[:0]
     return values[np.abs(scalar_log_density(law, values) - np.log(counts / len(draws))) < 2]

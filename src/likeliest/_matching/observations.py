@@ -7,21 +7,19 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from likeliest._data.samples import Names
-from likeliest._hypothesis.belief import Uncertain
+from likeliest._data.rows import Columns, Rows, Shape
 from likeliest._hypothesis.hypothesis import warn_if_rough
 from likeliest._hypothesis.pool import Pool
-from likeliest._hypothesis.read import Samples, read_labelled
+from likeliest._hypothesis.reading import read_samples
 from likeliest._jax.precision import require_float64
 from likeliest._laws.evaluate import block_sizes, row_width, score_rows
-from likeliest._laws.protocol import Law, Rows, Shape
+from likeliest._laws.law import Law
 from likeliest._matching.gaussian import Linear
 from likeliest._matching.measure import common_kind
 from likeliest._matching.populations import Populations
 from likeliest._matching.predictive import estimate_into
 from likeliest._matching.rule import Rule
 
-_NAME = Names("x", [None])
 _LINEAR_PRODUCTS = 2**20  # enough for BLAS to use all its threads, with a result that still fits the cache
 _MOST_LOG_DENSITIES = 2**23
 
@@ -39,26 +37,25 @@ class Observations:
         if are_distributions and isinstance(x, pd.DataFrame) and (x.dtypes == np.float64).all():
             x = x.to_numpy()
         self._x, self._first = x, self._read(x, 0)
-        self.count = self._first[0].sizes[0]
+        self.count = self._first[0].size
         if columns is None:
-            examples = [_slice(self._read(x, i)[0], slice(512)) for i in range(len(self._members))]
-            for rows in examples:
-                _require_finite(rows, 0)
+            examples = [_checked(self._read(x, i)[0], slice(0, 512)) for i in range(len(self._members))]
             common_kind(populations.read(examples))
 
-    def _read(self, x: Any, index: int) -> tuple[Samples, Law | Uncertain]:
-        return read_labelled(_NAME, [x], self._members[index], ())
+    def _read(self, x: Any, index: int) -> tuple[Rows, Law]:
+        (rows,), law = read_samples([x], ["x"], self._members[index])
+        return rows, law.require_density()
 
     def log_ratios(self, linear: Linear) -> Iterator[tuple[slice, np.ndarray]]:
         """:meth:`Linear.log_ratios` in blocks that fit the cache. A value that is not finite shows in its ratios."""
         samples, law = self._first
-        ((column,),) = samples.columns.values()
+        (column,) = samples.columns.values()
         size = max(_LINEAR_PRODUCTS // (max(row_width(law.columns), 8) * (len(self._members) - 1)), 256)
         for start in range(0, self.count, size):
             place = slice(start, start + size)
             ratios = linear.log_ratios(column[place])
             if not np.isfinite(ratios).all():
-                _require_finite(_slice(samples, place), start)
+                _checked(samples, place)
                 row = start + np.isfinite(ratios).all(0).argmin()
                 raise ValueError(f"Row {row} of x is too large to compute with. Rescale the data and the laws.")
             yield place, ratios
@@ -82,9 +79,9 @@ class Observations:
                 yield place, np.vstack([np.zeros(ratios.shape[1]), ratios])
             return
         readings = [self._first, *(self._read(self._x, index) for index in range(1, len(self._members)))]
-        if as_tabulated and any(isinstance(law, Uncertain) for _, law in readings):
+        if as_tabulated and any(law.parameters for _, law in readings):
             readings = [(samples, law) for (samples, _), law in zip(readings, self._populations.read().predictive)]
-        pools = {index: Pool(law, rng) for index, (_, law) in enumerate(readings) if isinstance(law, Uncertain)}
+        pools = {index: Pool(law, rng) for index, (_, law) in enumerate(readings) if law.parameters}
         sizes = block_sizes(row_width(self._first[1].columns))
         size = max(size for size in sizes if size * len(readings) <= _MOST_LOG_DENSITIES)
         for start in range(0, self.count, size):
@@ -92,17 +89,15 @@ class Observations:
             found = np.empty((len(readings), min(size, self.count - start)))
             pooled = {}
             for index, (samples, law) in enumerate(readings):
-                rows = _slice(samples, place)
-                if isinstance(law, Law):
-                    found[index] = score_rows(law.log_density, rows)
+                if law.parameters:
+                    pooled[index] = pools[index], _checked(samples, place)
                 else:
-                    _require_finite(rows, start)
-                    pooled[index] = pools[index], rows
+                    found[index] = score_rows(law.log_density, samples.read(place))
             if pooled:
                 warn_if_rough(estimate_into(found, pooled, rule, only_to_choose), stacklevel=3)
             if not np.isfinite(found.max(0)).all():
                 for samples, _ in readings:
-                    _require_finite(_slice(samples, place), start)
+                    _checked(samples, place)
                 raise self._unrankable(found, start)
             yield place, found
 
@@ -119,14 +114,10 @@ class Observations:
         )
 
 
-def _slice(samples: Samples, place: slice) -> Rows:
-    return {name: np.asarray(column[place], float) for name, (column,) in samples.columns.items()}
-
-
-def _require_finite(rows: Rows, start: int) -> None:
-    is_bad = np.any([~np.isfinite(column).reshape(len(column), -1).all(1) for column in rows.values()], axis=0)
-    if is_bad.any():
-        raise ValueError(f"x has a missing (NaN) or infinite value in row {start + is_bad.argmax()}. Remove that row.")
+def _checked(samples: Rows, place: slice) -> Columns:
+    rows = samples.read(place)
+    samples.missing(rows, range(place.start, place.stop))
+    return rows
 
 
 def _as_one_row(x: Any, columns: Mapping[str, Shape] | None) -> Any:

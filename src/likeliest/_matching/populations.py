@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from likeliest._data.samples import Names, labelled
-from likeliest._hypothesis.belief import Belief, Uncertain, scorable
-from likeliest._hypothesis.candidates import Renaming, match_columns, predictive_law, read_law, shape_hint
-from likeliest._hypothesis.read import check_is_law
-from likeliest._hypothesis.simulate import sampler_of
+from likeliest._data.rows import Columns, Shape
+from likeliest._data.samples import labelled, names_of
+from likeliest._hypothesis.belief import Belief
+from likeliest._hypothesis.pool import predictive_law
+from likeliest._hypothesis.reading import as_belief, check_is_law, read_law, shape_hint
 from likeliest._jax.precision import require_float64
 from likeliest._laws.coordinates import as_gaussian
-from likeliest._laws.evaluate import block_sizes, draw_rows, row_width, score_rows
-from likeliest._laws.protocol import CannotSimulate, Law, Rows, Shape
+from likeliest._laws.evaluate import row_width, score_rows
+from likeliest._laws.law import Law
+from likeliest._laws.renaming import Renaming, match_columns
 from likeliest._matching.gaussian import Linear, as_linear, check_covariance
 
 _MOST_POPULATIONS = 2000
@@ -35,8 +35,8 @@ class Populations:
     members: list[Any]
 
     @property
-    def names(self) -> Names:
-        return Names("Population", self.labels)
+    def names(self) -> list[str]:
+        return names_of("Population", self.labels)
 
     @cached_property
     def index(self) -> pd.Index:
@@ -51,15 +51,15 @@ class Populations:
                 return array
         return np.fromiter(self.labels, object)
 
-    def read(self, example: Sequence[Rows] | None = None) -> "Laws":
+    def read(self, example: Sequence[Columns] | None = None) -> "Laws":
         """The laws. ``example`` has some rows for each, which stand in where a model has none of its own."""
         require_float64()
         hint, laws = shape_hint([getattr(member, "model", member) for member in self.members]), []
         for index, member in enumerate(self.members):
-            belief = member if isinstance(member, Belief) else Belief(member)
+            belief = as_belief(member)
             if example and belief.example is None:
                 belief = Belief(belief.model, belief.draws, example[index])
-            laws.append(scorable(read_law(belief, hint)))
+            laws.append(read_law(belief, hint).require_density())
         return Laws(self, laws)
 
 
@@ -81,17 +81,15 @@ def read_populations(populations: Any) -> Populations:
 class Laws:
     """The populations as they stand now. Each has a proper density, and all describe the same columns."""
 
-    def __init__(self, populations: Populations, laws: list[Law | Uncertain]) -> None:
+    def __init__(self, populations: Populations, laws: list[Law]) -> None:
         self.populations, self.names, self.as_read = populations, populations.names, laws
-        self.is_pooled = any(isinstance(law, Uncertain) for law in laws)
-        self.distributions = [getattr(law, "distribution", None) for law in laws]
+        self.is_pooled = any(law.parameters for law in laws)
+        self.distributions = [law.distribution for law in laws]
         self.gaussians = [as_gaussian(distribution) for distribution in self.distributions]
         for law, gaussian, name in zip(laws, self.gaussians, self.names):
-            if law.lacks_constant:
-                raise ValueError(
-                    f"{name} lacks its normalising constant (as an Unnormalized law or a model with a factor or scale "
-                    "does), so its density cannot be compared with another's. Normalise it, as AcceptReject does."
-                )
+            law.require_constant(
+                name, "Its density cannot be compared with another's until it is normalised, as by AcceptReject."
+            )
             if gaussian:
                 check_covariance(gaussian, name)
         self.observed = [
@@ -104,9 +102,9 @@ class Laws:
         return as_linear(self.gaussians)
 
     @cached_property
-    def draws(self) -> list[Rows | None]:
+    def draws(self) -> list[Columns]:
         """Some rows from each law that can be drawn from, in its own columns."""
-        return [_some_rows(law) for law in self.as_read]
+        return [law.some_rows(1) for law in self.as_read]
 
     @cached_property
     def _renamings(self) -> list[Renaming]:
@@ -118,39 +116,29 @@ class Laws:
     @cached_property
     def predictive(self) -> list[Law]:
         """Each law with any parameters integrated out, accurately wherever one of the populations falls."""
-        seen = [renaming.to_hypothesis(rows) for renaming, rows in zip(self._renamings, self.draws) if rows]
+        seen = [renaming.to_wanted(rows) for renaming, rows in zip(self._renamings, self.draws) if rows]
         rng = np.random.default_rng(0)
         return [
-            law if isinstance(law, Law) else predictive_law(law, list(map(renaming.to_candidate, seen)), [], rng)
-            for law, renaming in zip(self.as_read, self._renamings)
+            predictive_law(law, list(map(own.to_own, seen)), rng) for law, own in zip(self.as_read, self._renamings)
         ]
 
     @cached_property
     def laws(self) -> list[Law]:
         """The same, as laws of the first one's columns."""
-        return [renaming.apply(law) for law, renaming in zip(self.predictive, self._renamings)]
+        return [law.renamed(self.columns, name, _FIRST) for law, name in zip(self.predictive, self.names)]
 
-    def log_densities(self, rows: Rows) -> np.ndarray:
+    def log_densities(self, rows: Columns) -> np.ndarray:
         """Of rows that came from a sampler or a quadrature, either of which may be rounded onto a pole."""
         return np.minimum([score_rows(law.log_density, rows) for law in self.laws], POLE)
 
     def numbers(self, index: int) -> np.ndarray:
         """The observed part of a law's draws as a matrix, which is empty if it has no sampler."""
         rows = self.draws[index]
-        if rows is None:
+        if not rows:
             return np.empty((0, row_width(_observed(self.as_read[0]))))
-        columns = sorted(self.observed[index].to_hypothesis(rows).items())
+        columns = sorted(self.observed[index].to_wanted(rows).items())
         return np.hstack([column.reshape(len(column), -1) for _, column in columns])
 
 
-def _observed(law: Law | Uncertain) -> dict[str, Shape]:
+def _observed(law: Law) -> dict[str, Shape]:
     return {name: shape for name, shape in law.columns.items() if name not in law.covariates}
-
-
-def _some_rows(law: Law | Uncertain) -> Rows | None:
-    try:
-        sampler = sampler_of(law)
-    except CannotSimulate:
-        return None
-    size = block_sizes(row_width(law.columns))[1]
-    return jax.device_get(draw_rows(sampler, np.zeros(2, np.uint32), {}, size=size))

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from likeliest._hypothesis.hypothesis import log_predictive
-from likeliest._hypothesis.pool import TOLERANCE, Pool
-from likeliest._laws.protocol import Rows
+from likeliest._data.rows import Columns
+from likeliest._hypothesis.pool import TOLERANCE, Pool, log_predictive
 from likeliest._matching.rule import Rule
 
 _NEGLIGIBLE = 1e-6
 
 
 def estimate_into(
-    found: np.ndarray, pooled: Mapping[int, tuple[Pool, Rows]], rule: Rule, only_to_choose: bool
+    found: np.ndarray, pooled: Mapping[int, tuple[Pool, Columns]], rule: Rule, only_to_choose: bool
 ) -> np.ndarray:
     """Fill in the log densities of the populations that have pools, and return the errors that could matter.
 

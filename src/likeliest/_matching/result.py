@@ -6,7 +6,6 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from likeliest._hypothesis.belief import Uncertain
 from likeliest._hypothesis.pool import TOLERANCE
 from likeliest._matching.populations import Laws
 from likeliest._matching.rule import Mixture, Rule
@@ -75,7 +74,7 @@ def counting_error(rates: np.ndarray, num_draws: int) -> np.ndarray:
 
 def _perturbed(laws: Laws, rule: Rule) -> list[Rule]:
     """The rule as it would be if one predictive density were off by its Monte Carlo error."""
-    is_estimated = [isinstance(law, Uncertain) for law in laws.as_read]
+    is_estimated = [bool(law.parameters) for law in laws.as_read]
     return [Rule(rule.prior * (1 + TOLERANCE * one), rule.loss) for one in np.eye(len(is_estimated))[is_estimated]]
 
 

@@ -11,7 +11,7 @@ from likeliest._numerics.listing import TooManyValues
 from likeliest._numerics.tails import NEVER, Tail
 from likeliest._numerics.ties import rounding
 
-_MOST_ROUNDS = 40
+_MOST_ROUNDS = 64
 _MOST_SMOOTH_POINTS = 6000
 _GAP_TOLERANCE = 1e-4
 _SMOOTHING_ERROR = 3e-3  # of reading a smooth tail off a grid, which the cruder version shares and so cannot show
@@ -96,6 +96,7 @@ def _first_guess(tails: Sequence[Tail]) -> tuple[float, float]:
                     if atoms.finite_moments
                     else atoms.values.clip(atoms.values[np.searchsorted(chances.cumsum(), 0.1)])
                 )
+                values = values.clip(-1e100, 1e100)
                 centres[index] += copies * (chances @ values)
                 spreads[index] += copies * (chances @ np.abs(values - chances @ values)) ** 2 / tail.size
     spreads += 1e-30
@@ -170,9 +171,10 @@ def _log_upset(inclusive: np.ndarray, exclusive: np.ndarray, is_best: np.ndarray
     # A rival's win at a value between two points of the grid ...
     rival_from, rival_to = _log_any(exclusive[~is_best])[:, :-1], _log_any(inclusive[~is_best])[:, 1:]
     best_from, best_to = inclusive[is_best].sum(0)[:, :-1], exclusive[is_best].sum(0)[:, 1:]
-    rise, fall = np.clip(best_to - best_from, -30, 30), np.clip(rival_from - rival_to, 0, 30)
+    most = np.where(np.minimum(best_from, rival_to) > NEVER / 2, np.inf, 30)
+    rise, fall = np.clip(best_to - best_from, -most, most), np.clip(rival_from - rival_to, 0, most)
     # ... with both logs linear in between; the average is exact for that.
-    average = np.log(_relative_growth(rise - fall) / _relative_growth(-fall))
+    average = _log_mean_growth(rise - fall) - _log_mean_growth(-fall)
     terms = [_log_difference(rival_from, rival_to) + best_to - rise + average]
     # ... or on a point, where it must beat those listed before it and only match those listed after.
     mass = _log_difference(inclusive[~is_best], exclusive[~is_best])
@@ -188,9 +190,10 @@ def _log_upset(inclusive: np.ndarray, exclusive: np.ndarray, is_best: np.ndarray
     return log_sum(np.hstack([*terms, np.full((inclusive.shape[1], 1), NEVER)]))
 
 
-def _relative_growth(x: np.ndarray) -> np.ndarray:
-    x = np.where(np.abs(x) < 1e-9, 1e-9, x)
-    return np.expm1(x) / x
+def _log_mean_growth(x: np.ndarray) -> np.ndarray:
+    """log((exp(x) - 1) / x)."""
+    size = np.maximum(np.abs(x), 1e-9)
+    return np.maximum(x, 0) + np.log(-np.expm1(-size) / size)
 
 
 def _with_interval(log_values: np.ndarray, log_slack: float, tails: Sequence[Tail], blur: float) -> Chance:

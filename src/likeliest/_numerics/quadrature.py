@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import erfcx, exprel
 
 from likeliest._numerics.atoms import LEAST_LOG_WEIGHT, Atoms, collect
+from likeliest._numerics.discreteness import are_whole
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -19,8 +21,9 @@ Function = Callable[[np.ndarray], np.ndarray]
 NODES = (1 + np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1])) / 2
 RULES = np.array([[9, 49, 64, 49, 9], [30, 0, 120, 0, 30]]) / 180
 _OUTWARD = np.concatenate([np.linspace(0, 2, 33)[1:], 2 * 1.25 ** np.arange(1, 32), 2.0 ** np.arange(12, 330, 2)])
+_FURTHEST = 1e140  # beyond this, the square of a value may overflow
 _TOWARD_ZERO = 2.0 ** -np.arange(0, 1000, 2)
-_FAR = 1e50
+_FAR, _FAR_STEP, _LOG_LARGEST = 1e50, 4.0, 700.0
 _TOLERANCE = 1e-11
 _RESOLVED_TO = -60.0  # the log probability down to which the density's shape is followed closely
 _MOST_ROUNDS, _MOST_CELLS = 24, 2**16
@@ -67,12 +70,14 @@ def scalar_points(
     draws = np.sort(draws[np.isfinite(draws)])
     if not len(draws):
         return None
+    limit = max(_FURTHEST, 1e6 * float(np.quantile(np.abs(draws), 0.05)))
+    draws = draws[np.abs(draws) <= limit / 1e3]
     centre, spread = draws[len(draws) // 2], draws[-len(draws) // 16] - draws[len(draws) // 16]
     spread = spread or np.ptp(draws) or 1.0
     repeated = np.unique(draws[1:][np.diff(draws) == 0])
     noise = _LOST_IN_ROUNDING + 1e-13 * abs(centre) / min(spread, 1)
     with np.errstate(all="ignore"):
-        if (draws == np.round(draws)).all() and abs(centre) < 2**50:
+        if are_whole(draws):
             x, weights = _whole_numbers(log_density, centre, np.ptp(np.append(draws, modes)) + 12 * spread)
             points, is_discrete = _Points(x, weights, score(x)), True
         else:
@@ -85,11 +90,12 @@ def scalar_points(
                 def smooth(x: np.ndarray) -> np.ndarray:
                     return np.where(np.isin(x, repeated), -np.inf, log_density(x))
 
-                edges = _first_edges(draws, np.append(landmarks, modes), spread, fineness)
+                edges = _first_edges(draws, np.append(landmarks, modes), spread, fineness, limit)
                 found = _integrate(score, smooth, edges, fineness)
-                if not abs(found.weights[0].sum() + masses.sum() - 1) < noise:
+                points = _join(points, *_far_tails(score, log_density, found, centre, spread))
+                if not abs(found.weights[0].sum() + points.weights[0].sum() - 1) < noise:
                     found = _search_further(score, smooth, edges, draws, spread, fineness)
-                points = _join(points, found, *_far_tails(score, log_density, found, centre, spread))
+                points = _join(points, found)
         mass, crude_mass = points.weights.sum(1)
         if not abs(mass - 1) < 1e-5:
             return None
@@ -98,7 +104,7 @@ def scalar_points(
 
 def last_inside(function: Function, inner: float, outer: float) -> float:
     """The edge, between two points, of where a function is above -inf."""
-    if inner * outer <= 0:  # floats are too dense about 0 to close in on it
+    if np.sign(inner) * np.sign(outer) <= 0:  # floats are too dense about 0 to close in on it
         before, after = function(np.sign(outer - inner) * np.array([-1e-300, 1e-300])) > -np.inf
         if before and not after:
             return 0.0
@@ -114,7 +120,7 @@ def _search_further(
 ) -> _Points:
     """Look for missing mass in distant modes, and within rounding of a pole at an end of the support."""
     distances = spread * 1.005 ** np.arange(2800)
-    edges = np.unique(np.concatenate([edges, draws[0] - distances, draws[-1] + distances]))
+    edges = np.unique(np.concatenate([edges, draws[0] - distances, draws[-1] + distances]).clip(edges[0], edges[-1]))
     inside = np.flatnonzero(log_density(edges) > -np.inf)
     poles, limits = [], [-np.inf, np.inf]
     for end, (index, side) in enumerate(zip(inside[[0, -1]] if len(inside) else [], (-1, 1))):
@@ -151,20 +157,46 @@ def _pole(score: Function, log_density: Function, edge: float, gap: float) -> _P
 
 
 def _far_tails(score: Function, log_density: Function, found: _Points, centre: float, spread: float) -> list[_Points]:
-    """What lies beyond the outermost nodes, as one point on each side, from the power laws of mass and score."""
+    """What lies beyond the outermost nodes, as one point on each side, from how mass and score fall off there."""
     tails = []
     for reach in (found.x.min(initial=centre) - centre, found.x.max(initial=centre) - centre):
         if abs(reach) < _FAR * min(spread, 1):
             continue
-        x = centre + reach * np.array([1, np.e])
-        log_densities, scores = log_density(x), score(x)
-        decay, growth = -1 - np.diff(log_densities)[0], np.diff(np.log(np.abs(scores)))[0]
-        if 0 < decay < np.inf and np.isfinite(growth):
-            moments = int(growth < decay - 1e-6) + int(2 * growth < decay - 1e-6)
-            mass = np.exp(log_densities[0] + np.log(abs(reach))) / decay
-            mean = scores[:1] * (decay / (decay - growth) if moments else 1)
-            tails.append(_Points(x[:1], np.full((2, 1), mass), mean, moments))
+        distances = reach * np.exp(_FAR_STEP * np.arange(-1, 2))
+        log_masses, scores = log_density(centre + distances) + np.log(np.abs(distances)), score(centre + distances)
+        if not (np.isfinite(log_masses).all() and np.isfinite(scores).all() and log_masses[2] < log_masses[1]):
+            continue
+        is_power_law = abs(np.diff(log_masses, 2)[0]) < 1e-8
+        log_mass, mean, moments = (_power_tail if is_power_law else _bent_tail)(log_masses, scores)
+        tails.append(_Points(np.array([centre + reach]), np.full((2, 1), np.exp(log_mass)), np.array([mean]), moments))
     return tails
+
+
+def _power_tail(log_masses: np.ndarray, scores: np.ndarray) -> tuple[float, float, int]:
+    """The log mass beyond the second of three points, its mean score, and how many moments that score has.
+
+    The score is taken to follow a power of the distance too, or its logarithm.
+    """
+    decay, (inner, outer) = (log_masses[1] - log_masses[2]) / _FAR_STEP, np.diff(scores)
+    growth = np.log(outer / inner) / _FAR_STEP if inner and outer / inner > 0 else 0.0
+    moments = int(growth < decay - 1e-6) + int(2 * growth < decay - 1e-6)
+    slope = outer / (_FAR_STEP * exprel(growth * _FAR_STEP))
+    return log_masses[1] - np.log(decay), scores[1] + (slope / (decay - growth) if moments else 0), moments
+
+
+def _bent_tail(log_masses: np.ndarray, scores: np.ndarray) -> tuple[float, float, int]:
+    """The same where the log mass is a parabola in the log of the distance, as it is for a log-normal law."""
+
+    def log_integral(logs: np.ndarray) -> float:
+        slope, bend = (logs[2] - logs[0]) / (2 * _FAR_STEP), max(-np.diff(logs, 2)[0] / _FAR_STEP**2, 1e-14)
+        return logs[1] + np.log(np.pi / 2 / bend) / 2 + np.log(erfcx(-slope / np.sqrt(2 * bend)))
+
+    log_mass, log_mean, log_square = (log_integral(log_masses + k * np.log(np.abs(scores) + 1e-300)) for k in range(3))
+    if not log_mean < _LOG_LARGEST:
+        return max(log_mass, LEAST_LOG_WEIGHT + 1), scores[1], 0
+    if log_mean > -30:  # a mean that rests on too little mass for a float is carried by more
+        log_mass = max(log_mass, LEAST_LOG_WEIGHT + 1, log_mean - _LOG_LARGEST)
+    return log_mass, np.sign(scores[1]) * np.exp(log_mean - log_mass), 1 + int(log_square < _LOG_LARGEST)
 
 
 def _whole_numbers(log_density: Function, middle: float, reach: float) -> tuple[np.ndarray, np.ndarray]:
@@ -178,18 +210,20 @@ def _whole_numbers(log_density: Function, middle: float, reach: float) -> tuple[
             edges = (half + 0.5) * np.append(1.02 ** np.arange(350), 2.0 ** np.arange(10, 320, 0.5))
             nodes = middle + side * np.round(edges[:-1, None] + np.diff(edges)[:, None] * NODES).ravel()
             tail = (np.diff(edges)[:, None] * RULES[:, None]).reshape(2, -1) * np.exp(log_density(nodes))
-            # Differences of log-gamma functions are noise beyond the integers that a float can count.
-            tail[:, ~(np.abs(nodes) < 1e13) | np.isnan(tail[0])] = 0
+            # A probability means nothing beyond the integers that a float can count.
+            tail[:, ~(np.abs(nodes) < 2**53) | np.isnan(tail[0])] = 0
             x, weights = np.append(x, nodes), np.hstack([weights, tail])
     return x, weights
 
 
-def _first_edges(draws: np.ndarray, landmarks: np.ndarray, spread: float, fineness: int) -> np.ndarray:
+def _first_edges(draws: np.ndarray, landmarks: np.ndarray, spread: float, fineness: int, limit: float) -> np.ndarray:
     edges = [draws[:: max(len(draws) // (128 * fineness), 1)], draws[-1:], landmarks[np.isfinite(landmarks)]]
     edges += [draws[0] - spread * _OUTWARD, draws[-1] + spread * _OUTWARD, np.zeros(1)]
     if draws[0] >= 0 or draws[-1] <= 0:  # the mass may pile up at 0, over hundreds of decades
         edges.append(draws[len(draws) // 2] * _TOWARD_ZERO)
-    return np.unique(np.concatenate(edges))
+    if 0 < draws[0] < 1e-9 * draws[-1]:  # or be spread over as many
+        edges.append(np.geomspace(draws[0], draws[-1], 512))
+    return np.unique(np.concatenate(edges).clip(-limit, limit))
 
 
 def _integrate(score: Function, log_density: Function, edges: np.ndarray, fineness: int) -> _Points:

@@ -1,7 +1,8 @@
 """The upper tail of a sum of independent scores near one point, to relative accuracy however small it is.
 
 The law is tilted exponentially until that point is its centre (the saddlepoint), convolved there by
-FFT, where rounding does no harm, and tilted back. A heavy tail has no tilt, so values large enough to
+FFT, where rounding does no harm, and tilted back. A long sum is normal there, and needs no FFT.
+A heavy tail has no tilt, so values large enough to
 carry the sum past the point on their own are first taken out and counted exactly.
 """
 
@@ -10,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
+from scipy.special import erfcx
 
 from likeliest._numerics.atoms import collision_chance
 
 _FEWEST_BINS, _MOST_BINS = 2048, 2**21
 _WINDOW_DEPTH = 36.0  # the window leaves out no more than exp(-this) of the tilted law
+_NEARLY_NORMAL = 0.01  # a skewness at which the terms that Edgeworth's first leaves out are below 1e-4
 _STEEPEST = 0.15  # a smooth tail is resolved where its log changes by less than this from bin to bin
 
 
@@ -130,6 +133,33 @@ def _bin(position: np.ndarray, weights: np.ndarray, size: int, is_lattice: bool)
     return np.array([np.bincount(bins, (shares * row).ravel(), size) for bins, shares, row in versions])
 
 
+def _nearly_normal_tails(
+    summands: Sequence[Summand], parts: Sequence[_Tilted], tilt: float, deviation: float
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Points and their log tails by Edgeworth's series, if the tilted sum is long enough for that to be exact."""
+    cumulants = np.zeros((5, 1))
+    for summand, part in zip(summands, parts):
+        weights, offsets = (
+            summand.weights / summand.weights[0] * part.chances,
+            (part.offsets / deviation).clip(-1e60, 1e60),
+        )
+        mass = weights.sum(1)
+        mean, second, third, fourth = (weights @ offsets**power / mass for power in range(1, 5))
+        cumulants = cumulants + part.copies * np.array([np.log(mass), mean, second - mean**2, third, fourth])
+    log_mass, shift, variance, skewness, fourth = cumulants[..., None]
+    if not fourth[0, 0] < _NEARLY_NORMAL**2:  # which also bounds the square of the skewness
+        return None
+    standard, slope = np.linspace(-4.5, 4.5, 145), tilt * deviation * np.sqrt(variance)
+    z = (standard - shift) / np.sqrt(variance)
+    mills = np.sqrt(np.pi / 2) * erfcx((z + slope) / np.sqrt(2))
+    hermite = (z * z - 1 - slope * (z - slope)) / mills - slope**3  # the mean of the third polynomial beyond z
+    log_tails = (
+        np.log(mills * (1 + skewness / 6 * hermite) / np.sqrt(2 * np.pi)) - z * z / 2 - tilt * deviation * standard
+    )
+    log_tails += log_mass + sum(part.copies * part.log_normaliser for part in parts)
+    return sum(part.copies * part.mean for part in parts) + deviation * standard, log_tails
+
+
 def tail_panel(
     summands: Sequence[Summand], target: float, spacing: float, is_discrete: bool, fineness: int
 ) -> Panel | None:
@@ -156,6 +186,17 @@ def tail_panel(
     deviation, draws = _deviation(parts), sum(part.copies for part in parts)
     if not 0 < deviation < np.inf:
         return None
+    # A lattice is smoothed only if it is long and the risk far below any float; its steps then count as error.
+    is_deep = tilt * deviation > 60 and deviation > 1000 * spacing
+    is_smooth = (
+        not is_discrete or is_deep or (not spacing and all(collision_chance(p.chances, p.copies) < 1e-9 for p in parts))
+    )
+    if is_smooth and (normal := _nearly_normal_tails(capped, parts, tilt, deviation)):
+        points, log_tails = normal
+        trusted = (points <= valid_to) | np.isneginf(log_sure[0])
+        return Panel(
+            points[trusted], np.logaddexp(log_tails, log_sure)[:, trusted], points[1] - points[0], False, tilt * spacing
+        )
     kept = [np.flatnonzero(part.chances > np.exp(-_WINDOW_DEPTH - 8) / draws) for part in parts]
     parts = [p._replace(offsets=p.offsets[k], chances=p.chances[k]) for p, k in zip(parts, kept)]
     below, above = (_reach(parts, side, deviation, _WINDOW_DEPTH) for side in (-1, 1))

@@ -5,23 +5,22 @@ from scipy import stats
 
 from likeliest._numerics.contest import Chance
 from likeliest._risk.integral import log_chance_of_upset
-from likeliest._risk.problem import Problem
+from likeliest._simulation.score_laws import FisherModel
 
 _ACCURACY = 1e-6
 _CONTOUR = (np.arange(48) + 0.5) / 48
 
 
-def exact_risk(problem: Problem, sizes: np.ndarray) -> Chance:
+def exact_risk(model: FisherModel, sizes: np.ndarray, is_best: np.ndarray) -> Chance:
     """The winner has the least root mean square distance from the hypothesis's mean, so the statistic is minus that."""
-    assert problem.fisher is not None
-    dimension, distances, _ = problem.fisher
+    dimension, distances, _ = model
     n = sizes.astype(float)[:, None]
 
     def laws(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_density, log_survival = noncentral_chi_square(n * points**2, n * dimension, n * distances[:, None])
         return log_density + np.log(-2 * n * points), log_survival
 
-    value = log_chance_of_upset(laws, -np.sqrt(dimension + distances), sizes**-0.5, problem.is_best, top=0.0)
+    value = log_chance_of_upset(laws, -np.sqrt(dimension + distances), sizes**-0.5, is_best, top=0.0)
     return Chance(value, value - _ACCURACY, min(value + _ACCURACY, 0.0))
 
 
@@ -69,8 +68,8 @@ def _by_steepest_descent(
     log_density = np.log((weight * radius * (1 - versine + growth * sine)).sum(1) / 2) - depth[:, 0]
 
     gap = 1 - radius
-    kernel = radius * (gap - versine + growth * sine) / (gap**2 + 2 * radius * versine)
-    tail = (weight * kernel).sum(1)
+    factor = radius * (gap - versine + growth * sine) / (gap**2 + 2 * radius * versine)
+    tail = (weight * factor).sum(1)
     # The midpoint rule is exact but for the pole at s = 0, whose share is known; it matters near the mean.
     pole = np.sign(1 - saddle[:, 0]) * _pole_angle(k[:, 0], shift[:, 0], x[:, 0], saddle[:, 0])
     from_pole = 1 / (1 + np.exp(np.clip(2 * np.pi * pole * len(_CONTOUR) / reach[:, 0], -700, 700)))

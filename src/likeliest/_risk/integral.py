@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likeliest._numerics.contest import NEVER, log_sum
+from likeliest._numerics.contest import log_sum
+from likeliest._numerics.tails import NEVER
 
 Laws = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points to the log density and the log CDF of each sample's statistic there (samples by points)."""
@@ -27,7 +28,8 @@ def log_chance_of_upset(
         half = (high - low) / 2
         points = ((low + half)[:, None] + half[:, None] * _NODES).ravel()
         log_density, log_cdf = (np.maximum(values, NEVER) for values in laws(points))
-        others = np.array([np.delete(log_cdf, index, 0).sum(0) for index in np.flatnonzero(~is_best)])
+        padded = np.pad(log_cdf, ((1, 1), (0, 0)))  # taking each from the total would lose the digits of the others
+        others = (padded[:-2].cumsum(0) + padded[:1:-1].cumsum(0)[::-1])[~is_best]
         terms = log_sum(log_density[~is_best] + others, 0).reshape(len(low), -1) + np.log(half)[:, None]
         peak = terms.max(1)
         scaled = np.exp(terms - peak[:, None])

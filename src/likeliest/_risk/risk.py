@@ -1,24 +1,18 @@
-"""Choosing a method for the risk, and reporting what it found."""
+"""How often the rule is wrong, with what a reader of that number should know."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likeliest._data.checks import check_choice, check_count, check_probability
+from likeliest._data.checks import check_choice
 from likeliest._jax.seeds import Seed
-from likeliest._numerics.contest import IMPOSSIBLE, Chance, chance_of_upset
-from likeliest._risk.asymptotic import asymptotic_risk
-from likeliest._risk.bayes import BayesSimulation
-from likeliest._risk.fisher import exact_risk
-from likeliest._risk.pool_error import with_pool_error
-from likeliest._risk.problem import Problem
+from likeliest._risk.methods import RiskFinder
 from likeliest._risk.result import Risk
-from likeliest._risk.simulate import simulated_risk
+from likeliest._simulation.best import best_set
+from likeliest._simulation.problem import Problem, read_sizes
 
-MAX_DRAWS = 10**9
-_QUICK_DRAWS = 10**7  # a simulation this short takes less time than a finer quadrature
-_DEEPEST_SHARPENED = -300.0
+_PRIOR_DRAWS, _PRIOR_DRAWS_IF_SLOW = 2**14, 2**7
 
 
 def risk(
@@ -29,8 +23,9 @@ def risk(
     rtol: float = 0.05,
     indifference: float = 0.0,
     seed: Seed = 0,
+    criterion: Any = "predictive",
     *,
-    max_draws: float = MAX_DRAWS,
+    max_draws: float | None = None,
     progress_bar: bool = True,
 ) -> Risk:
     """The probability that :func:`assign` picks the wrong sample.
@@ -54,8 +49,12 @@ def risk(
         A candidate whose expected score is within this much of the highest is not a wrong answer.
     seed
         An int or a JAX key.
+    criterion
+        Any criterion of :func:`assign` or :func:`closest`, or one of :mod:`likeliest.criteria`. The risk of one that
+        is not a mean over rows is simulated.
     max_draws
-        The most observations that a simulation of the rule may draw.
+        The most observations that a simulation of the rule may draw. By default 10**9 for a mean over rows, and from
+        10**7 to 10**8 for the slower criteria.
     progress_bar
         Whether a simulation shows its progress once it has run for two seconds.
 
@@ -81,113 +80,61 @@ def risk(
     ('1.1e-10', [0])
     """
     check_choice("method", method, ("auto", "exact", "saddlepoint", "simulate", "asymptotic"))
-    rtol, max_draws = check_probability("rtol", rtol), check_count("max_draws", max_draws)
-    for fine_pool in (False, True):
-        problem = Problem(hypothesis, candidates, indifference, seed, fine_pool)
-        found, used, replicates = find_risk(problem, problem.read_sizes(n), method, rtol, max_draws, progress_bar)
-        chance = found if method == "asymptotic" else with_pool_error(problem, found)
-        if chance.is_within(rtol) or not found.is_within(rtol):  # otherwise averaging over the priors is what errs
-            break
-    method = used
-
-    notes = []
-    if problem.has_priors:
-        scores, errors = BayesSimulation(problem).prior_average
-        is_best = scores >= scores.max() - problem.indifference - 3 * np.hypot(errors, errors[scores.argmax()])
-        notes.append(
-            f"This is a Bayes risk. The expected scores are prior averages, "
-            f"with standard errors up to {errors.max():.2g}."
-        )
-    else:
-        is_best, scores = problem.is_best, problem.expected_scores
-        if problem.doubt:
-            notes.append(
-                f"The expected scores are uncertain; those within {problem.doubt:.2g} of each other count as tied. "
-                "The interval assumes that they are."
-            )
-        if not problem.fisher and (missing := max(law.missing for law in problem.laws)):
-            notes.append(
-                f"A probability of {missing:.2g} was not found under one candidate, perhaps in a distant narrow mode. "
-                "The expected scores leave it out."
-            )
-    if problem.hypothesis.lacks_constant:
+    finder = RiskFinder(hypothesis, candidates, criterion, indifference, seed, rtol, max_draws, progress_bar)
+    sizes = read_sizes(n, finder.problem.labels)
+    chance, method, replicates = finder.find(sizes, method)
+    problem, meets_rtol = finder.problem, bool(chance.is_within(finder.effort.rtol))
+    values, is_best, notes = _of_fixed(problem, sizes) if problem.is_fixed else _prior_average(problem, sizes)
+    notes += problem.law.caveats
+    if problem.law.lacks_constant and not problem.criterion.is_distance:
         notes.append("The expected scores lack the hypothesis's constant, which does not affect the risk.")
-    if problem.has_pilots:
+    if any(candidate.pilot for candidate in problem.candidates):
         notes.append("The result is conditional on the pilot samples: their own sampling error is not in the interval.")
-    if np.isinf(scores).any():
+    if np.isinf(values).any():
         notes.append(
             "An expected score is -inf: that candidate can leave the hypothesis's support, or has too heavy a tail."
         )
-    meets_rtol = chance.is_within(rtol)
     if method == "asymptotic":
         notes.append("This normal approximation has no error bound.")
     elif not meets_rtol:
         limit = "max_draws ran out" if method == "simulate" else "the laws of the scores cannot be resolved further"
-        limit += ", or the best candidates depend on events too rare to simulate" * problem.has_priors
+        limit += ", or the best candidates depend on events too rare to simulate" * (not problem.is_fixed)
         notes.append(f"The interval is wider than rtol={rtol:g} asks for, because {limit}.")
     value, low, high = np.exp(chance).tolist()
     best = [label for label, chosen in zip(problem.labels, is_best) if chosen]
-    expected = pd.Series(scores, index=pd.Index(problem.labels), name="expected_score")
-    return Risk(
-        value, chance.log_value, (low, high), method, best, expected, bool(meets_rtol), replicates, tuple(notes)
-    )
+    expected = pd.Series(values, index=pd.Index(problem.labels), name="expected_score", copy=True)
+    return Risk(value, chance.log_value, (low, high), method, best, expected, meets_rtol, replicates, tuple(notes))
 
 
-def find_risk(
-    problem: Problem,
-    sizes: np.ndarray,
-    method: str = "auto",
-    rtol: float = 0.05,
-    max_draws: float = MAX_DRAWS,
-    progress_bar: bool = False,
-) -> tuple[Chance, str, int]:
-    """The risk, the method that found it, and the number of replicates if that was a simulation."""
-    if problem.has_priors:
-        if method not in ("auto", "simulate"):
-            raise ValueError(f"method={method!r} does not apply to candidates with priors. Use 'auto' or 'simulate'.")
-        chance, replicates = BayesSimulation(problem).risk(sizes, rtol, max_draws, progress_bar)
-        return chance, "simulate", replicates
-    if method == "exact" and not problem.fisher:
-        raise ValueError(
-            "method='exact' needs the Fisher model: a Gaussian hypothesis and Gaussian candidates, all with one "
-            "covariance. Use method='auto'."
+def _of_fixed(problem: Problem, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The population values, the best set, and notes on them."""
+    standing, laws, notes = problem.standing({}, [{}] * len(sizes), 1, sizes, 0), problem.score_laws, []
+    if doubt := standing.best.doubt.max():
+        notes.append(
+            f"The expected scores are uncertain; those within {doubt:.2g} of each other count as tied. "
+            "The interval assumes that they are."
         )
-    chosen = method if method != "auto" else "exact" if problem.fisher else "saddlepoint"
-    if problem.is_best.all():
-        return IMPOSSIBLE._replace(log_high=0.0) if chosen == "asymptotic" else IMPOSSIBLE, chosen, 0
-    if chosen == "simulate":
-        chance, replicates = simulated_risk(problem, sizes, rtol, max_draws, progress_bar)
-        return chance, chosen, replicates
-    if chosen != "saddlepoint":
-        return (exact_risk if chosen == "exact" else asymptotic_risk)(problem, sizes), chosen, 0
+    if not laws and (error := standing.errors.max()) > 1e-6:
+        notes.append(f"The expected scores are simulated, with standard errors up to {error:.2g}.")
+    if laws and not laws.fisher and (missing := max(law.missing for law in laws.laws)):
+        notes.append(
+            f"A probability of {missing:.2g} was not found under one candidate, perhaps in a distant narrow mode. "
+            "The expected scores leave it out."
+        )
+    return standing.values[0], standing.best.members[0], notes
 
-    log_cost = np.log((2.1 / rtol) ** 2 * sizes.sum())  # of simulating, in draws, times the risk
-    chance = _saddlepoint_risk(
-        problem, sizes, rtol, log_cost - np.log(min(_QUICK_DRAWS, max_draws)) if method == "auto" else 0.0
+
+def _prior_average(problem: Problem, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The same, averaged over the parameters. Like candidates get the same draws, and so agree exactly."""
+    count = _PRIOR_DRAWS if problem.criterion.row_law else _PRIOR_DRAWS_IF_SLOW
+    theirs = [law.draw_parameters(count, np.random.default_rng(problem.entropy)) for law in problem.candidates]
+    standing = problem.populations.standing({}, theirs, count, sizes, 0, is_rough=True)
+    with np.errstate(invalid="ignore"):
+        values = standing.values.mean(0)
+        errors = np.nan_to_num(standing.values.std(0)) / np.sqrt(count)
+    errors = np.where([bool(own) for own in theirs], errors, standing.errors[0])
+    is_best = best_set(values[None], np.hypot(errors, errors[values.argmax()])[None], problem.indifference).members[0]
+    note = (
+        f"This is a Bayes risk. The expected scores are prior averages, with standard errors up to {errors.max():.2g}."
     )
-    if method == "auto" and not chance.is_within(rtol) and log_cost - np.log(max_draws) < chance.log_value:
-        chance, replicates = simulated_risk(problem, sizes, rtol, max_draws, progress_bar)
-        return chance, "simulate", replicates
-    return chance, chosen, 0
-
-
-def _saddlepoint_risk(problem: Problem, sizes: np.ndarray, rtol: float, log_easy: float) -> Chance:
-    """Sharpen the laws until ``rtol`` is met, unless it is far off and the risk is above ``log_easy``."""
-    while True:
-        is_best = problem.is_best
-        chance = IMPOSSIBLE if is_best.all() else chance_of_upset(problem.laws, sizes, is_best, rtol, problem.fineness)
-        if (
-            chance.is_within(rtol)
-            or (
-                chance.log_value > log_easy
-                and not chance.is_within(0.25)
-                and not any(law.draws for law in problem.laws)
-            )
-            or chance.log_high < _DEEPEST_SHARPENED
-            or all(law.is_discrete and not law.draws for law in problem.laws)
-        ):
-            return chance
-        if not problem.sharpen(
-            shortfall=(chance.log_high - max(chance.log_value, chance.log_high - 50)) / np.log1p(rtol)
-        ):
-            return chance
+    return values, is_best, [note]

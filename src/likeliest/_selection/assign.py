@@ -1,26 +1,30 @@
 """The rule: pick the sample with the highest mean log density."""
 
-import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from likeliest._data.checks import check_choice
-from likeliest._hypothesis.belief import Uncertain
-from likeliest._hypothesis.read import Samples, read_samples
+from likeliest._data.rows import Columns, Rows
+from likeliest._data.samples import grouping_columns, labelled, names_of
+from likeliest._hypothesis.reading import check_is_law, coordinate_names, read_samples
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
-from likeliest._laws.protocol import Law, Rows
-from likeliest._selection.priors import assign_with_priors
+from likeliest._laws.evaluate import row_width
+from likeliest._laws.law import Law
+from likeliest._mcmc.diagnostics import ConvergenceWarning
+from likeliest._selection.estimate import Estimate
 from likeliest._selection.result import Assignment
-from likeliest._selection.scoring import Scored, mean_scores, score_samples
-from likeliest._selection.typicality import TypicalityJob
+from likeliest.criteria._names import read_criterion
+from likeliest.criteria._scores import Scores
 
-_MOST_COVARIATES_COPIED = 2**23
+_MOST_NUMBERS_COPIED = 2**24
 
 
 def assign(
-    samples: Any, hypothesis: Any, criterion: str = "predictive", nan_policy: str = "raise", seed: Seed = 0
+    samples: Any, hypothesis: Any, criterion: Any = "predictive", nan_policy: str = "raise", seed: Seed = 0
 ) -> Assignment:
     """Find the sample that best fits a hypothesis, and how sure that answer is.
 
@@ -36,6 +40,7 @@ def assign(
         ``"predictive"`` scores the mean log predictive density. ``"evidence"`` scores the log marginal likelihood
         for each observation, with one value of the parameters for the whole sample. Without parameters these
         are the same rule. ``"posterior"`` scores the probability of being the best candidate.
+        The distances of :func:`closest`, and your own :mod:`likeliest.criteria`, are taken too.
     nan_policy
         ``"raise"`` refuses a missing value; ``"omit"`` leaves its row out and counts it in the summary.
     seed
@@ -69,26 +74,53 @@ def assign(
     'new'
     """
     require_float64()
-    check_choice("criterion", criterion, ("predictive", "posterior", "evidence"))
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    entropy = read_seed(seed)
-    data, law = read_samples(samples, hypothesis)
-    if isinstance(law, Uncertain):
-        return assign_with_priors(law, data, criterion, nan_policy == "omit", entropy)
-    scored = score_samples(law, data, omit_missing=nan_policy == "omit")
-    scores = mean_scores(scored, data)
-    typicality = TypicalityJob(law, scores, scored.moments.count, _covariates(law, data, scored), entropy)
-    result = Assignment(data.names.labels, scores, scored, typicality)
-    return dataclasses.replace(result, _chances=result.probabilities.to_numpy()) if criterion == "posterior" else result
+    check_is_law(hypothesis, "hypothesis")
+    criterion, entropy, (labels, given) = read_criterion(criterion), read_seed(seed), labelled(samples, "samples")
+    if len(given) < 2:
+        found = f"only sample {labels[0]!r} was given" if given else "none was given"
+        raise ValueError(f"At least two samples are needed to choose between, but {found}.")
+    ignored = grouping_columns(samples)
+    rows, law = read_samples(given, names_of("Sample", labels), hypothesis, ignored, omit=nan_policy == "omit")
+    criterion = criterion.under(law, lambda: [own.columns for own in rows])
+    scores = criterion.score(rows, entropy)
+    if scores.value.max() == -np.inf:
+        raise ValueError(
+            "Every sample has an observation that is impossible under the hypothesis, so none can be chosen. "
+            "Check the data's units, or use a hypothesis with a wider support."
+        )
+    caveats = law.caveats + _warn_if_rough(scores) if law.parameters else law.caveats
+    curves = (
+        criterion.curves(rows, coordinate_names(given[0], ignored, hypothesis, law)) if criterion.is_distance else None
+    )
+    covariates = _covariates(law, rows, scores)
+    return Assignment(
+        labels,
+        Estimate(scores, criterion.ranks_by_chance),
+        lambda: criterion.typicality(scores.indexed(0), covariates, entropy),
+        caveats,
+        curves,
+    )
 
 
-def _covariates(law: Law, data: Samples, scored: Scored) -> list[Rows]:
-    """The covariates of the rows that were scored, copied unless they are huge, since the caller may reuse them."""
+def _warn_if_rough(scores: Scores) -> tuple[str, ...]:
+    errors = scores.monte_carlo_error
+    if errors is None or scores.chances is not None or not (errors > np.maximum(scores.error, 0.05)).any():
+        return ()
+    caveat = (
+        f"Averaging over the parameters left a Monte Carlo error of up to {errors.max():.2g} in the scores, "
+        "which may itself be understated. Use more posterior draws, Hypothesis.fit, or tighter priors."
+    )
+    warnings.warn(caveat, ConvergenceWarning, stacklevel=3)
+    return (caveat,)
+
+
+def _covariates(law: Law, samples: Sequence[Rows], scores: Scores) -> list[Columns]:
+    """Those of the rows that were scored, copied unless they are huge, since the caller may reuse them."""
     if not law.covariates:
         return []
-    copy = sum(np.prod(c.shape) for name in law.covariates for c in data.columns[name]) <= _MOST_COVARIATES_COPIED
-    kept = []
-    for index, omitted in enumerate(scored.omitted):
-        rows = data.complete_rows(index) if omitted else {name: data.columns[name][index] for name in law.covariates}
-        kept.append({name: np.array(rows[name][:]) if copy else rows[name] for name in law.covariates})
-    return kept
+    complete = [(rows.checked() if omitted else rows).columns for rows, omitted in zip(samples, scores.omitted[0])]
+    is_small = sum(rows.size for rows in samples) * row_width(law.columns) <= _MOST_NUMBERS_COPIED
+    return [
+        {name: np.array(own[name][:], float) if is_small else own[name] for name in law.covariates} for own in complete
+    ]

@@ -4,37 +4,24 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from likeliest._data.checks import check_probability
 from likeliest._jax.precision import require_float64
-from likeliest._numerics.ties import first_highest
-from likeliest._selection.scoring import Scored
-from likeliest._selection.typicality import Typicality
-from likeliest._selection.uncertainty import Growth, Uncertainty, estimate_errors
+from likeliest._numerics.intervals import band_radius
+from likeliest._selection.estimate import Estimate
+from likeliest.criteria._typicality import Typicality
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from likeliest.criteria._curves import Curves
+
 _ATYPICAL = 0.01
 _LABELS_IN_A_SENTENCE = 10
-
-
-class Curves(NamedTuple):
-    """Distribution functions, each as rising values of shape (coordinates, steps) and the height at each step."""
-
-    names: list[str]
-    samples: list[tuple[np.ndarray, np.ndarray]]
-    hypothesis: tuple[np.ndarray, np.ndarray] | None
-
-    def most_telling(self) -> int:
-        """The coordinate in which the samples' quantiles differ most, against the spread within them."""
-        curves = [*self.samples, *([self.hypothesis] if self.hypothesis else [])]
-        quantiles = np.array([x[:, heights.searchsorted([0.1, 0.3, 0.5, 0.7, 0.9])] for x, heights in curves])
-        return int((quantiles.std(0).mean(1) / (np.ptp(quantiles, axis=2).mean(0) + 1e-300)).argmax())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,28 +41,31 @@ class Assignment:
     """
 
     _labels: Sequence[Hashable]
-    _scores: np.ndarray
-    _scored: Scored
+    _estimate: Estimate
     _find_typicality: Callable[[], Typicality] | None
-    _monte_carlo_error: np.ndarray | None = None
-    _chances: np.ndarray | None = None
-    """Under the criterion "posterior", these are both the scores shown and the probabilities."""
     _caveats: tuple[str, ...] = ()
-    _growth: Growth | None = None
-    _curves: Curves | None = None
-    """These two are given if the scores are distances with their signs changed."""
+    _curves: "Curves | None" = None
+    """Given if the scores are distances with their signs changed."""
+
+    @property
+    def _pick(self) -> int:
+        return int(self._estimate.pick[0])
+
+    @property
+    def _values(self) -> np.ndarray:
+        return self._estimate.scores.value[0]
 
     @property
     def _ranked(self) -> np.ndarray:
-        return self._scores if self._chances is None else self._chances
+        return self._probabilities if self._estimate.ranks_by_chance else self._values
 
     @property
     def _probabilities(self) -> np.ndarray:
-        return self._errors.probabilities if self._chances is None else self._chances
+        return self._estimate.probabilities[0]
 
     @property
     def best(self) -> Any:
-        return self._labels[first_highest(self._ranked)]
+        return self._labels[self._pick]
 
     @property
     def scores(self) -> pd.Series:
@@ -88,7 +78,7 @@ class Assignment:
     @property
     def risk(self) -> float:
         # The sum of the others keeps the digits that 1 - p would lose.
-        return min(float(np.delete(self._probabilities, first_highest(self._ranked)).sum()), 1.0)
+        return min(float(np.delete(self._probabilities, self._pick).sum()), 1.0)
 
     def confidence_set(self, level: float = 0.95) -> list[Any]:
         """The samples that cannot be ruled out, in the order given.
@@ -110,35 +100,31 @@ class Assignment:
         With priors or distances, ``monte_carlo_error`` is the part of ``standard_error`` that comes from simulation.
         Under the criterion ``"posterior"``, both are errors of ``mean_log_density``, which the set and plot use.
         """
-        moments, impossible, omitted = self._scored
-        n = moments.count
-        simulated = np.zeros(len(n)) if self._monte_carlo_error is None else self._monte_carlo_error
-        own_error = np.hypot(np.sqrt(moments.squares / np.maximum(n * (n - 1.0), 1)), simulated)
-        error = np.where((n > 1) & np.isfinite(own_error), own_error, self._errors.central.scale)
+        scores = self._estimate.scores.indexed(0)
+        impossible = np.zeros(len(self._labels), int) if scores.impossible is None else scores.impossible
         columns = {
-            "n": n + impossible,
+            "n": scores.pieces + impossible,
             "score": self._ranked,
-            "standard_error": np.where(impossible > 0, 0.0, error),
+            "standard_error": self._estimate.standard_errors[0],
             "probability": self._probabilities,
             "in_set": self._in_set(level),
             "typicality": self._typicality.p_value,
             "typicality_error": self._typicality.error,
             "impossible": impossible,
-            "omitted": omitted,
+            "omitted": scores.omitted,
         }
-        if self._chances is not None:
-            columns["mean_log_density"] = self._scores
-        if self._monte_carlo_error is not None:
-            columns["monte_carlo_error"] = simulated
+        if self._estimate.ranks_by_chance:
+            columns["mean_log_density"] = scores.value
+        if scores.monte_carlo_error is not None:
+            columns["monte_carlo_error"] = scores.monte_carlo_error
         return pd.DataFrame(columns, index=self._index)
 
     def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
         """Draw each score with its own interval at ``level``, and mark the best and the confidence set."""
         from likeliest._plots.scores import plot_scores
 
-        kept = self._in_set(level)
-        intervals = self._errors.cautious.quantile(np.array([1 - level, 1 + level]) / 2)
-        return plot_scores(self._labels, self._scores, intervals, kept, first_highest(self._ranked), level, ax)
+        kept, intervals = self._in_set(level), self._estimate.intervals(level)
+        return plot_scores(self._labels, self._values, intervals, kept, self._pick, level, ax)
 
     def plot_ecdf(self, ax: "Axes | None" = None, level: float = 0.95, column: int | str | None = None) -> "Axes":
         """For a result of :func:`closest`, draw each sample's distribution function against the hypothesis's.
@@ -147,7 +133,6 @@ class Assignment:
         coordinate to show; by default it is the one in which the samples differ most.
         """
         from likeliest._plots.ecdf import plot_ecdfs
-        from likeliest.stats._band import band_radius
 
         if self._curves is None:
             raise ValueError("assign keeps no copy of the samples. Use closest(samples, hypothesis).plot_ecdf().")
@@ -161,9 +146,9 @@ class Assignment:
             if isinstance(column, str)
             else column
         )
-        best = first_highest(self._scores)
-        ranking = np.append(best, [index for index in np.argsort(-self._scores, kind="stable") if index != best])
-        radius = band_radius(int(self._scored.moments.count[best]), check_probability("level", level))
+        best = self._pick
+        ranking = np.append(best, [index for index in np.argsort(-self._values, kind="stable") if index != best])
+        radius = band_radius(int(self._estimate.scores.pieces[0, best]), check_probability("level", level))
         own = [(x[axis], heights) for x, heights in samples]
         expected = None if hypothesis is None else (hypothesis[0][axis], hypothesis[1])
         return plot_ecdfs(self._labels, own, ranking, expected, radius, level, names[axis], ax)
@@ -211,7 +196,7 @@ class Assignment:
         return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])
 
     def _remarks(self, level: float) -> list[str]:
-        best, typicality = first_highest(self._ranked), self._typicality
+        best, typicality = self._pick, self._typicality
         if typicality.unavailable:
             return [self._verdict(level), f"Typicality is not available. {typicality.unavailable}"]
         if typicality.p_value[best] + 2 * typicality.error[best] >= _ATYPICAL:
@@ -227,9 +212,7 @@ class Assignment:
         return [self._verdict(level), "Even so, it fits worse than a sample from the hypothesis would."]
 
     def _in_set(self, level: float) -> np.ndarray:
-        kept = self._errors.p_values > 1 - check_probability("level", level)
-        kept[first_highest(self._ranked)] = True
-        return kept
+        return self._estimate.in_set(level)[0]
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, index=self._index, name=name, copy=True)
@@ -237,10 +220,6 @@ class Assignment:
     @property
     def _index(self) -> pd.Index:
         return pd.Index(self._labels)
-
-    @cached_property
-    def _errors(self) -> Uncertainty:
-        return estimate_errors(self._scores, self._scored.moments, self._monte_carlo_error, self._growth)
 
     @cached_property
     def _typicality(self) -> Typicality:

@@ -5,7 +5,7 @@ from typing import Any
 
 from likeliest._data.checks import check_count
 from likeliest._data.samples import labelled
-from likeliest._hypothesis.read import check_is_law
+from likeliest._hypothesis.reading import check_is_law
 
 
 @dataclass(frozen=True, eq=False)

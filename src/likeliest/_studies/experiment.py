@@ -20,7 +20,7 @@ from likeliest._jax.seeds import Seed, read_seed
 from likeliest._mcmc.diagnostics import ConvergenceWarning
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.fingerprint import fingerprint
-from likeliest._simulation.rules import Rule
+from likeliest._simulation.outcomes import Rule
 from likeliest._simulation.scenario import Scenario
 from likeliest._studies.file import Contents
 from likeliest._studies.grid import Point, read_criteria, read_grid
@@ -61,7 +61,7 @@ def experiment(
     num_replicates
         How many times each cell is simulated.
     criteria
-        Names of criteria of :func:`assign` or :func:`closest`, or functions ``f(samples, hypothesis)`` that return a
+        Criteria as in :func:`assign`, or functions ``f(samples, hypothesis)`` that return a
         label or an :class:`Assignment`; or a mapping from names to either. A function aims at the best candidates of
         ``"predictive"``, and a pair such as ``(f, "energy")`` at those of another criterion.
     seed

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from likeliest._simulation.rules import Outcomes
+from likeliest._simulation.outcomes import Outcomes
 from likeliest._studies.series import TYPES, Series
 
 FORMAT, FORMAT_VERSION = "likeliest study", 2

@@ -15,8 +15,9 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions.util import lazy_property
 
-from likeliest._data.checks import check_choice
-from likeliest._simulation.rules import NAMES, Rule
+from likeliest._simulation.outcomes import Rule
+from likeliest.criteria._criterion import Criterion
+from likeliest.criteria._names import read_criterion
 
 RESERVED = (
     *("criterion", "versus", "candidate", "risk", "standard_error", "low", "high", "picked", "coverage"),
@@ -111,14 +112,14 @@ def read_grid(grid: Any) -> tuple[dict[str, list[Any]], list[Point]]:
 
 def read_criteria(criteria: Any) -> dict[str, Rule]:
     """The rules by name."""
-    if isinstance(criteria, str) or callable(criteria):
+    if isinstance(criteria, str | Criterion) or callable(criteria):
         criteria = [criteria]
     rules: dict[str, Rule] = {}
     for name, given in criteria.items() if isinstance(criteria, Mapping) else ((None, own) for own in criteria):
         function, target = (
             given if isinstance(given, tuple) else (given, "predictive") if callable(given) else (None, given)
         )
-        check_choice("A criterion that is not a function", target, NAMES)
+        criterion = read_criterion(target)
         if function is not None:
             try:
                 inspect.signature(function).bind(None, None)
@@ -127,11 +128,12 @@ def read_criteria(criteria: Any) -> dict[str, Rule]:
                     f"A criterion's function must take (samples, hypothesis); {function!r} does not."
                 ) from None
         name = str(
-            name or (getattr(getattr(function, "func", function), "__name__", "function") if function else target)
+            name
+            or (getattr(getattr(function, "func", function), "__name__", "function") if function else criterion.name)
         )
         if name in rules:
             raise ValueError(f"Two criteria are named {name!r}. Pass a mapping from names to criteria.")
-        rules[name] = Rule(target, function)
+        rules[name] = Rule(criterion, function)
     if not rules:
         raise ValueError("criteria is empty. Give at least one, such as 'predictive'.")
     return rules

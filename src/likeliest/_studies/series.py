@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from likeliest._simulation.rules import Outcomes
+from likeliest._simulation.outcomes import Outcomes
 
 TYPES = Outcomes(np.int32, np.int8, np.float32, np.int8, np.int8, np.int32, np.float32)  # type: ignore[arg-type]
 NOT_RUN = -2

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from likeliest._simulation.fingerprint import is_same
-from likeliest._simulation.rules import Outcomes
+from likeliest._simulation.outcomes import Outcomes
 from likeliest._studies import file
 from likeliest._studies.series import Series
 

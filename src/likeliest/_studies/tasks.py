@@ -12,10 +12,9 @@ import uuid
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
-from likeliest._simulation.batch import Batch
 from likeliest._simulation.cell import Cell
 from likeliest._simulation.fingerprint import fingerprint, is_same
-from likeliest._simulation.rules import Outcomes, Rule, judge
+from likeliest._simulation.outcomes import Outcomes, Rule, StudyBatch
 
 _IN_FLIGHT_FOR_EACH_THREAD = 4
 _FIRST_PIECE, _SECONDS_FOR_A_PIECE = 8, 1.0
@@ -56,11 +55,11 @@ Finished = Generator[tuple[Task, str, Outcomes | Failure], None, None]
 
 def _run(cell: Callable[[], Cell], task: Task, rule: Callable[[str], Rule], level: float) -> Result:
     """A criterion that fails does so alone."""
-    batch = functools.cache(lambda: Batch(cell(), task.entropy, task.wanted))
+    batch = functools.cache(lambda: StudyBatch(cell(), task.entropy, task.wanted))
     result: Result = {}
     for name in task.criteria:
         try:
-            result[name] = judge(batch(), rule(name), level)
+            result[name] = batch().judge(rule(name), level)
         except Exception as error:
             result[name] = Failure.of(error)
     return result

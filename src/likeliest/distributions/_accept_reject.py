@@ -13,12 +13,13 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from likeliest._data.rows import Shape
 from likeliest._jax.precision import require_float64
 from likeliest._jax.private import eagerly, is_traced
 from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import trace
 from likeliest._laws import safe
-from likeliest._laws.protocol import CannotSimulate, Shape
+from likeliest._laws.protocol import CannotSimulate
 from likeliest.distributions._constant import MOST_ERROR, Integral, integrate
 from likeliest.distributions._faults import refuse
 from likeliest.distributions._pair import Pair

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
+from likeliest._data.rows import Shape
 from likeliest._jax.precision import require_float64
 from likeliest._jax.variates import open_uniform
-from likeliest._laws.protocol import Shape
 from likeliest.distributions._staging import read_sample_shape
 
 

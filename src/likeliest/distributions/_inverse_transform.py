@@ -11,12 +11,12 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from numpyro.distributions import constraints
 
+from likeliest._data.rows import Shape
 from likeliest._jax.precision import require_float64
 from likeliest._jax.private import is_traced
 from likeliest._jax.traced import trace
 from likeliest._jax.variates import open_uniform
 from likeliest._laws import safe
-from likeliest._laws.protocol import Shape
 from likeliest.distributions._density import log_prob, with_derivative
 from likeliest.distributions._faults import refuse
 from likeliest.distributions._python_cdf import read_python_cdf

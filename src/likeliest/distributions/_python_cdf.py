@@ -12,9 +12,9 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from numpyro.distributions.constraints import Constraint
 
+from likeliest._data.rows import Shape
 from likeliest._jax.private import is_traced
 from likeliest._laws import safe
-from likeliest._laws.protocol import Shape
 from likeliest.distributions._density import LEAST_ATOM
 from likeliest.distributions._quantiles import LEAST
 

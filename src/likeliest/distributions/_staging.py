@@ -14,12 +14,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from likeliest._data.rows import Shape
 from likeliest._jax.compiling import compiled
 from likeliest._jax.precision import require_float64
 from likeliest._jax.private import eagerly, is_traced
 from likeliest._jax.seeds import as_key
 from likeliest._jax.traced import Traced, trace
-from likeliest._laws.protocol import Shape
 
 Function = Callable[[Array], Any]
 _MOST_NUMBERS = 10**9

@@ -9,8 +9,9 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from likeliest._data.rows import Shape
 from likeliest._laws import safe
-from likeliest._laws.protocol import CannotSimulate, Shape
+from likeliest._laws.protocol import CannotSimulate
 
 
 class Unnormalized(dist.Distribution):

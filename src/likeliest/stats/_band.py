@@ -1,6 +1,5 @@
 """The Kolmogorov-Smirnov confidence band for a distribution function."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from likeliest._data.checks import check_choice, check_probability
+from likeliest._numerics.intervals import band_radius
 from likeliest.stats._data import read_data
 
 if TYPE_CHECKING:
@@ -95,10 +95,3 @@ def ks_band(x: Any, level: float = 0.95, method: str = "exact") -> Band:
     ecdf = np.cumsum(counts) / n
     radius = band_radius(n, level) if method == "exact" else float(special.kolmogi(1 - level)) / math.sqrt(n)
     return Band(values, ecdf, np.maximum(ecdf - radius, 0), np.minimum(ecdf + radius, 1), radius, level, method, n)
-
-
-@functools.lru_cache(maxsize=1024)
-def band_radius(n: int, level: float) -> float:
-    from scipy.stats import kstwo  # a slow import
-
-    return float(kstwo.ppf(level, n))

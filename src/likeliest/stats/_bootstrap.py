@@ -84,7 +84,7 @@ def bootstrap_interval(
     Parameters
     ----------
     x
-        One sample with its rows on the first axis: an array, a list, a Series or a table. Rows are resampled whole.
+        One sample with its rows on the first axis: an array, a list, a Series or a table. Columns are resampled whole.
     statistic
         A NumPy or JAX function from a float array like ``x`` to one number. It may take a table's columns by name.
     level

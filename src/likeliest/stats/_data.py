@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from likeliest._data.rows import Rows
 from likeliest._data.samples import read_arrays
 
 
@@ -12,9 +13,4 @@ def read_data(x: Any, name: str = "x") -> np.ndarray:
     data = np.asarray(read_arrays([x], [name])[0][:], dtype=float)
     if not data.size:
         raise ValueError(f"{name} is empty. Pass a sample with observations on its first axis.")
-    finite = np.isfinite(data)
-    if not finite.all():
-        first = np.unravel_index(finite.argmin(), data.shape)
-        what = "a missing value" if np.isnan(data[first]) else "an infinite value"
-        raise ValueError(f"{name} has {what} in row {first[0]}. Drop or replace such rows first.")
-    return data
+    return Rows({name: data}, len(data), name).checked().columns[name]

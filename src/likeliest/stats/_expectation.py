@@ -10,11 +10,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import expit
 
+from likeliest._data.rows import Columns
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
-from likeliest._laws.evaluate import pad_rows, row_width
-from likeliest._laws.protocol import Rows
+from likeliest._laws.evaluate import row_width
 from likeliest._laws.safe import unwrap
+from likeliest._numerics.blocks import pad_rows
 from likeliest._numerics.quadrature import scalar_points
 from likeliest.stats._parametric import Likelihood, Parametric
 
@@ -23,7 +24,7 @@ _MOST_INTEGRALS = 1024
 _MEAN_SCORE_TOLERANCE = 1e-6
 
 
-def _design(model: Parametric) -> tuple[Rows, np.ndarray]:
+def _design(model: Parametric) -> tuple[Columns, np.ndarray]:
     """The distinct rows of covariates, and the share of each."""
     if not model.covariates:
         return {}, np.ones(1)
@@ -36,7 +37,7 @@ def by_formula(model: Parametric) -> np.ndarray | None:
     """The curvature of the Kullback-Leibler divergence, where each observed site has a formula for that."""
     observed = dict(model.likelihood.density.observed)
 
-    def divergence(centre: jax.Array, theta: jax.Array, row: Rows) -> jax.Array | None:
+    def divergence(centre: jax.Array, theta: jax.Array, row: Columns) -> jax.Array | None:
         here, there, total = model.sites(centre, row), model.sites(theta, row), jnp.zeros(())
         for site in observed:
             first, second = (unwrap(sites[site]["fn"], masks=False) for sites in (here, there))
@@ -78,12 +79,12 @@ def _divergence(first: dist.Distribution, second: dist.Distribution) -> jax.Arra
 
 
 @compiled
-def _curvature(divergence: Traced, centre: jax.Array, rows: Rows, weights: jax.Array) -> jax.Array:
+def _curvature(divergence: Traced, centre: jax.Array, rows: Columns, weights: jax.Array) -> jax.Array:
     return jax.hessian(lambda theta: jax.vmap(lambda row: divergence(centre, theta, row))(rows) @ weights)(centre)
 
 
 @compiled
-def _score_block(likelihood: Likelihood, theta: jax.Array, rows: Rows) -> jax.Array:
+def _score_block(likelihood: Likelihood, theta: jax.Array, rows: Columns) -> jax.Array:
     """Each row's log density, then its score. Forward mode is not upset by NaN in a branch that is not taken."""
     scores, values = jax.jacfwd(lambda theta: (likelihood(theta, rows),) * 2, has_aux=True)(theta)
     return jnp.column_stack([values, scores])
@@ -104,7 +105,7 @@ def by_quadrature(model: Parametric) -> np.ndarray | None:
     return information
 
 
-def _given_covariates(model: Parametric, response: str, *, covariates: Rows) -> np.ndarray | None:
+def _given_covariates(model: Parametric, response: str, *, covariates: Columns) -> np.ndarray | None:
     size, shape = model.block_size, model.reading.shapes[response]
     fixed = {name: np.repeat(value[None], size, axis=0) for name, value in covariates.items()}
     draws = model.draw(np.random.default_rng(0), fixed)[response].ravel()

@@ -12,10 +12,10 @@ import pandas as pd
 from jax.tree_util import Partial
 
 from likeliest._data.checks import check_count
+from likeliest._data.rows import Columns
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, key_bits, read_seed
 from likeliest._laws.evaluate import block_sizes, draw_scores, row_width
-from likeliest._laws.protocol import Rows
 from likeliest.stats._information import NUM_DRAWS, information_of
 from likeliest.stats._parameters import read_direction
 from likeliest.stats._parametric import Likelihood, Parametric, read_parametric
@@ -147,7 +147,7 @@ def _variance(information: np.ndarray, h: np.ndarray, rounded: np.ndarray, n: in
     return variance
 
 
-def _log_ratio(likelihood: Likelihood, alternative: jax.Array, theta: jax.Array, rows: Rows) -> jax.Array:
+def _log_ratio(likelihood: Likelihood, alternative: jax.Array, theta: jax.Array, rows: Columns) -> jax.Array:
     return likelihood(alternative, rows) - likelihood(theta, rows)
 
 

@@ -12,7 +12,8 @@ from jax.flatten_util import ravel_pytree
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
-from likeliest._laws.protocol import Parameters, Shape
+from likeliest._data.rows import Shape
+from likeliest._laws.protocol import Parameters
 
 
 class _Form(NamedTuple):

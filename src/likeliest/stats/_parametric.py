@@ -15,15 +15,17 @@ import pandas as pd
 from jax.tree_util import Partial
 from numpyro.primitives import Messenger
 
+from likeliest._data.rows import Columns
 from likeliest._data.samples import is_table
 from likeliest._jax.seeds import key_bits
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import draw_rows, row_width, rows_within
 from likeliest._laws.family import Family, RowDensity, RowSampler, available
 from likeliest._laws.independence import as_one_row
+from likeliest._laws.law import Law
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
-from likeliest._laws.protocol import Rows, Sampler
+from likeliest._laws.protocol import Sampler
 from likeliest._laws.running import Model, Reading, Site, arguments, model_name, moderate_value
 from likeliest.stats._data import read_data
 from likeliest.stats._parameters import Parameter, read_parameter, unpack
@@ -41,14 +43,14 @@ class Likelihood:
     density: RowDensity
     row_sampler: RowSampler
 
-    def __call__(self, theta: jax.Array, rows: Rows) -> jax.Array:
+    def __call__(self, theta: jax.Array, rows: Columns) -> jax.Array:
         return self.density(self.unpack(theta), rows)
 
     def sampler(self, theta: np.ndarray) -> Sampler:
         return Partial(_draw, self, theta)
 
 
-def _draw(likelihood: Likelihood, theta: jax.Array, key: jax.Array, size: int, covariates: Rows) -> Rows:
+def _draw(likelihood: Likelihood, theta: jax.Array, key: jax.Array, size: int, covariates: Columns) -> Columns:
     return likelihood.row_sampler(likelihood.unpack(theta), key, size, covariates)
 
 
@@ -66,11 +68,11 @@ class Parametric:
         return [label for parameter in self.parameters for label in parameter.labels]
 
     @property
-    def covariates(self) -> Rows:
+    def covariates(self) -> Columns:
         return self.likelihood.row_sampler.example
 
     @property
-    def blank(self) -> Rows:
+    def blank(self) -> Columns:
         """One row of zeros."""
         return {name: np.zeros(shape) for name, shape in self.reading.shapes.items()}
 
@@ -79,7 +81,7 @@ class Parametric:
         """How many rows are drawn or differentiated at once. One size serves every step, to compile only once."""
         return min(rows_within(2**20, len(self.theta) + row_width(self.reading.shapes)), 2048)
 
-    def draw(self, rng: np.random.Generator, covariates: Rows | None = None) -> Rows:
+    def draw(self, rng: np.random.Generator, covariates: Columns | None = None) -> Columns:
         """A block of rows, with these covariates or else with some of the example's."""
         if covariates is None:
             picks = rng.random(self.block_size)
@@ -87,7 +89,7 @@ class Parametric:
         sampler = self.likelihood.sampler(self.theta)
         return jax.device_get(draw_rows(sampler, key_bits(rng), covariates, size=self.block_size))
 
-    def sites(self, theta: jax.Array, row: Rows) -> dict[str, Site]:
+    def sites(self, theta: jax.Array, row: Columns) -> dict[str, Site]:
         """The model's sample sites, for one row."""
         values = self.likelihood.unpack(theta)
         row = as_one_row(self.likelihood.row_sampler.blank | row)
@@ -105,16 +107,15 @@ def read_parametric(model: Any, params: Any, example: Any) -> Parametric:
     if not isinstance(params, Mapping | pd.Series):
         raise TypeError(f"params must be a dict of values by site, as in {{'rate': 2.0}}, not {params!r:.60}.")
     params = dict(params.items())
-    family, rows = _read_family(_with_params_as_sites(model, list(params)), example)
-    if isinstance(family.density, str):
-        raise ValueError(family.density)
+    law, rows = _read_law(_with_params_as_sites(model, list(params)), example)
+    family = law.require_density().model
     parameters = _read_parameters(family, family.density, params)
     theta = np.concatenate([parameter.value[parameter.free] for parameter in parameters])
     if len(theta) > _MOST_COORDINATES:
         raise ValueError(f"params has {len(theta):,} coordinates, but at most {_MOST_COORDINATES:,} can be handled.")
 
     unused = {name: np.ones(kind.shape, kind.dtype) for name, kind in family.parameters.items()}
-    covariates = {name: rows[name].reshape(-1, *family.columns[name]) for name in family.covariates}
+    covariates = {name: rows[name].reshape(-1, *law.columns[name]) for name in law.covariates}
     likelihood = Likelihood(
         trace(lambda theta: jax.tree.map(jnp.asarray, unused | unpack(parameters, theta)), theta),
         family.density,
@@ -149,7 +150,7 @@ def _with_params_as_sites(model: Model, names: list[str]) -> Model:
     return wrapped
 
 
-def _read_family(model: Model, example: Any) -> tuple[Family, Rows]:
+def _read_law(model: Model, example: Any) -> tuple[Law, Columns]:
     """The model as read on the example, which may hold covariates alone, and the example's columns."""
     if example is None:
         return read_model(model, read_without_data(model, None)[0]), {}
@@ -166,10 +167,12 @@ def _read_family(model: Model, example: Any) -> tuple[Family, Rows]:
     except ValueError:
         if not absent:
             raise
-    family = read_model(model, probe | {name: np.ones(_PROBE_ROWS) for name in absent})
-    for name in set(absent) & set(family.covariates):
-        raise ValueError(f"example has no column {name!r}, which {family.reading.name} takes as a covariate. Add it.")
-    return family, rows
+    law = read_model(model, probe | {name: np.ones(_PROBE_ROWS) for name in absent})
+    for name in set(absent) & set(law.covariates):
+        raise ValueError(
+            f"example has no column {name!r}, which {law.model.reading.name} takes as a covariate. Add it."
+        )
+    return law, rows
 
 
 def _read_parameters(family: Family, density: RowDensity, params: dict[str, Any]) -> list[Parameter]:
@@ -186,7 +189,7 @@ def _read_parameters(family: Family, density: RowDensity, params: dict[str, Any]
 
     parameters = []
 
-    def read_all(rows: Rows) -> None:
+    def read_all(rows: Columns) -> None:
         sites = reading.sites(rows, moderate_value)
         for name, value in params.items():
             parameters.append(read_parameter(name, value, family.parameters[name].shape, sites[name]["fn"].support))

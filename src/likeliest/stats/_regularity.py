@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from likeliest._data.rows import Columns
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
-from likeliest._laws.protocol import Rows
 from likeliest.stats._parametric import Parametric
 
 _ROWS = 32
@@ -46,7 +46,7 @@ def require_regular(model: Parametric, alternative: np.ndarray) -> None:
         raise ValueError(f"params + h / sqrt(n) is outside the parameter space: {reason}. Shrink h or raise n.")
 
 
-def _view(model: Parametric, theta: jax.Array, row: Rows) -> tuple[jax.Array, jax.Array]:
+def _view(model: Parametric, theta: jax.Array, row: Columns) -> tuple[jax.Array, jax.Array]:
     """Whether each parameter is in its site's support and the density is defined; and the observations' edges."""
     sites = model.sites(theta, row)
     own = [sites[parameter.name] for parameter in model.parameters]
@@ -57,7 +57,7 @@ def _view(model: Parametric, theta: jax.Array, row: Rows) -> tuple[jax.Array, ja
 
 
 @compiled
-def _look_at(view: Traced, points: jax.Array, rows: Rows) -> tuple[jax.Array, jax.Array]:
+def _look_at(view: Traced, points: jax.Array, rows: Columns) -> tuple[jax.Array, jax.Array]:
     """At each point, what is valid for all the rows, and whether an edge has moved since the first point."""
 
     def at(theta: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -10,8 +10,9 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from likeliest._jax.compiling import compiled
-from likeliest._jax.traced import Traced, apply_equation, run_jaxpr, trace
-from likeliest._laws.evaluate import pad_rows
+from likeliest._jax.jaxprs import apply_equation, run_jaxpr
+from likeliest._jax.traced import Traced, trace
+from likeliest._numerics.blocks import pad_rows
 
 _NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**17, 1024
 _LEAST_FOR_NUMPY_SORT = 100

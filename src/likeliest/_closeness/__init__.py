@@ -1,1 +1,0 @@
-"""Which sample is distributed most like the hypothesis?"""

@@ -1,0 +1,138 @@
+"""A user's laws and samples, read against each other."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpyro.distributions as dist
+import pandas as pd
+
+from likeliest._data.rows import Columns, Rows, Shape, length
+from likeliest._data.samples import fit_shape, grouping_columns, is_table, labelled, names_of, read_arrays
+from likeliest._hypothesis.belief import Belief
+from likeliest._laws.binding import bind_columns, probe_rows
+from likeliest._laws.distribution import VALUE, read_distribution
+from likeliest._laws.evaluate import row_width
+from likeliest._laws.law import Law
+from likeliest._laws.model import read_model
+from likeliest._laws.placeholder import read_without_data
+from likeliest._laws.protocol import CannotSimulate
+
+
+class Comparison(NamedTuple):
+    """A hypothesis and at least two candidates, as laws of the same columns."""
+
+    hypothesis: Law
+    labels: Sequence[Hashable]
+    candidates: list[Law]
+
+    @property
+    def names(self) -> list[str]:
+        return names_of("Candidate", self.labels)
+
+    def require_draws(self) -> None:
+        for candidate, name in zip(self.candidates, self.names):
+            if why := candidate.why_no_draws:
+                raise CannotSimulate(f"{name} cannot be simulated. {why}")
+
+
+def check_is_law(law: Any, name: str) -> None:
+    """Refuse what is neither a distribution nor a model."""
+    if isinstance(law, type) and issubclass(law, dist.Distribution):
+        raise TypeError(f"{name} is the class {law.__name__}. Give it parameters, as in Normal(0, 1).")
+    if not (callable(law) or isinstance(law, Belief)) or type(law).__module__.startswith("scipy."):
+        raise TypeError(f"{name} must be a NumPyro distribution or model, not {type(law).__name__}.")
+
+
+def as_belief(law: Any) -> Belief:
+    return law if isinstance(law, Belief) else Belief(law)
+
+
+def shape_hint(laws: Sequence[Any]) -> Shape | None:
+    """The shape of an observation under the first of these that states one."""
+    stated = (law for law in laws if isinstance(law, dist.Distribution) and not hasattr(law, "for_observations"))
+    return next((law.shape() for law in stated), None)
+
+
+def _read_distribution(distribution: Any, shape: Shape) -> Law:
+    """A density that states no shape of its own takes that of the observations."""
+    is_shapeless = hasattr(distribution, "for_observations")
+    return read_distribution(distribution.for_observations(shape) if is_shapeless else distribution)
+
+
+def read_law(law: Any, hint: Shape | None = None) -> Law:
+    """A law without data. ``hint`` is the shape of an observation under the other laws."""
+    belief = as_belief(law)
+    if isinstance(belief.model, dist.Distribution):
+        return _read_distribution(belief.model, hint or ())
+    if belief.example is not None:
+        return belief.applied_to(read_model(belief.model, probe_rows([belief.example], ["Example"])))
+    probe, distribution = read_without_data(belief.model, hint)
+    found = belief.applied_to(read_model(belief.model, probe))
+    is_whole_row = distribution is not None and math.prod(distribution.shape()) == row_width(found.columns)
+    return dataclasses.replace(found, distribution=distribution) if is_whole_row else found
+
+
+def read_samples(
+    samples: Sequence[Any], names: Sequence[str], law: Any, ignored: Sequence[Hashable] = (), omit: bool | None = None
+) -> tuple[list[Rows], Law]:
+    """Samples without their ``ignored`` columns, and the law of such rows. ``omit`` allows for missing values."""
+    belief = as_belief(law)
+    is_distribution = isinstance(belief.model, dist.Distribution)
+    if is_distribution:
+        tables = [{VALUE: array} for array in read_arrays(samples, names, ignored)]
+    else:
+        tables = bind_columns(belief.model, samples, names, ignored, belief.column_order)
+    sizes = [length(table) for table in tables]
+    if 0 in sizes:
+        raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
+    for name, column in (belief.example or {}).items():
+        if name not in tables[0]:
+            raise ValueError(f"{names[0]} has no column {name!r}, which the hypothesis's reference data have. Add it.")
+        fit_shape(tables[0][name], column.shape[1:], names[0])
+    if is_distribution:
+        law = _read_distribution(belief.model, tuple(tables[0][VALUE].shape[1:]))
+    else:
+        law = belief.applied_to(read_model(belief.model, probe_rows(tables, names)))
+    for column, shape in law.columns.items():
+        for table, name in zip(tables, names):
+            if table[column].shape[1:] != shape:
+                table[column] = fit_shape(table[column], shape, name)
+    return [Rows(table, size, name, omit) for table, size, name in zip(tables, sizes, names)], law
+
+
+def coordinate_names(sample: Any, ignored: Sequence[Hashable], hypothesis: Any, law: Law) -> list[str]:
+    """What to call each number in a row: by the user's own columns, if a table was read as one vector."""
+    own = [name for name in sample if name not in ignored] if is_table(sample) else [getattr(sample, "name", None)]
+    if len(law.columns) == 1 and len(own) == row_width(law.columns) and None not in own:
+        return list(map(str, as_belief(hypothesis).column_order or own))
+    return [f"{name}[{i}]" if shape else name for name, shape in law.columns.items() for i in range(math.prod(shape))]
+
+
+def read_candidates(hypothesis: Any, candidates: Any) -> Comparison:
+    """A candidate may be a pilot sample, which stands for its empirical law."""
+    check_is_law(hypothesis, "hypothesis")
+    labels, members = labelled(candidates, "candidates")
+    if len(members) < 2:
+        raise ValueError(f"At least two candidates are needed to choose between, but {len(members)} were given.")
+    named = dict(enumerate(zip(members, names_of("Candidate", labels))))
+    pilots = {index: own for index, own in named.items() if not callable(own[0]) and hasattr(own[0], "__len__")}
+    if pilots:
+        given, names = zip(*pilots.values())
+        samples, law = read_samples(given, names, hypothesis, grouping_columns(candidates))
+        found = {index: Law.of_pilot(rows.checked()) for index, rows in zip(pilots, samples)}
+    else:
+        law, found = read_law(hypothesis, shape_hint([hypothesis, *members])), {}
+    for index, (member, name) in named.items():
+        if index not in pilots:
+            check_is_law(member, name)
+            found[index] = read_law(member, next(iter(law.columns.values()))).renamed(law.columns, name)
+    return Comparison(law, labels, [found[index] for index in named])
+
+
+def as_sample(columns: Columns) -> Any:
+    """Rows as users hold them: an array if there is one column, and otherwise a table."""
+    if len(columns) == 1:
+        return next(iter(columns.values()))
+    return columns if any(column.ndim > 1 for column in columns.values()) else pd.DataFrame(columns)

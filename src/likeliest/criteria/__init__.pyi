@@ -1,0 +1,10 @@
+from ._criterion import Criterion as Criterion
+from ._energy import Energy as Energy
+from ._evidence import Evidence as Evidence
+from ._kl import KullbackLeibler as KullbackLeibler
+from ._ks import KolmogorovSmirnov as KolmogorovSmirnov
+from ._posterior import Posterior as Posterior
+from ._predictive import Predictive as Predictive
+from ._row_mean import RowMean as RowMean
+from ._statistic import Statistic as Statistic
+from ._stein import Stein as Stein
