@@ -261,3 +261,17 @@ def test_the_ecdf_plot_shows_the_column_that_differs():
 def test_assign_points_to_closest():
     x = np.random.default_rng(0).normal(size=200)
     assert "use closest" in repr(lk.assign([0.2 * x, x], NORMAL))
+
+
+@pytest.mark.parametrize("criterion", ["energy", "kl", "ks", "stein"])
+@pytest.mark.parametrize("scale", [1e-80, 1e151, 1e240])
+def test_distances_do_not_depend_on_the_unit_however_extreme(criterion, scale):
+    samples = np.random.default_rng(0).normal(size=(2, 300)) * [[2], [1]]
+    result = lk.closest(scale * samples, dist.Normal(0, scale), criterion)
+    assert result.best == 1
+    np.testing.assert_allclose(result.scores, lk.closest(samples, dist.Normal(0, 1), criterion).scores, atol=1e-6)
+
+
+def test_stein_refuses_a_scale_whose_gradients_overflow():
+    with pytest.raises(ValueError, match="Rescale"):
+        lk.closest([[1e-151, 0], [2e-151, 0]], dist.Normal(0, 1e-151), "stein")

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import likeliest as lk
+from likeliest.criteria import _typicality
 
 NORMAL = dist.Normal(0, 1)
 
@@ -52,3 +53,22 @@ def test_tables_of_dask_columns_with_missing_values():
     assert scores[1] == pytest.approx(scores[0], rel=1e-13)
     with pytest.raises(ValueError, match="Sample 0 has a missing value in row 250000"):
         lk.assign([lazy, lazy], regression)
+
+
+def test_a_score_has_the_same_bits_wherever_the_array_lies():
+    values, room = np.random.default_rng(0).gamma(2, size=600_000), np.empty(600_008)
+    found = set()
+    for offset in range(8):
+        room[offset : offset + len(values)] = values
+        found.add(lk.assign([room[offset : offset + len(values)], values[:9]], dist.Gamma(2, 1)).scores[0])
+    assert len(found) == 1
+
+
+def test_the_typicality_of_wide_rows_needs_few_draws(monkeypatch):
+    drawn, draw = [], _typicality.draw_scores
+    monkeypatch.setattr(_typicality, "draw_scores", lambda *a, size: drawn.append(size) or draw(*a, size=size))
+    samples = np.random.default_rng(0).normal(size=(3, 200, 1000))
+    table = lk.assign(samples, dist.Normal(np.zeros(1000))).summary()
+    below = stats.chi2.cdf(np.square(samples).sum((1, 2)), 200_000)
+    assert (np.abs(table["typicality"] - 2 * np.minimum(below, 1 - below)) < 4 * table["typicality_error"]).all()
+    assert sum(drawn) < 20_000

@@ -24,6 +24,7 @@ from likeliest._laws.law import Law
 from likeliest._laws.running import arguments, model_name
 from likeliest._mcmc.diagnostics import ConvergenceWarning, diagnose
 from likeliest._mcmc.posterior import best_attempt, convergence_message, read_settings, to_datatree
+from likeliest._mcmc.tree import build_tree, draws_by_site
 
 _MOST_NUMBERS = 10**9
 
@@ -110,11 +111,13 @@ class Hypothesis(Belief):
         rows, order, law = _read_reference(self, reference, "Reference", omit=nan_policy == "omit")
         family = require_fittable(law)
         rows = join([family.reference, rows]) if family.reference else rows
-        attempt = best_attempt(Prior(family, rows).given(rows), settings, np.random.default_rng(read_seed(seed)))
+        attempt = best_attempt(
+            Prior(family, rows).given(rows, is_reference=True), settings, np.random.default_rng(read_seed(seed))
+        )
         if attempt.diagnosis.problems:
             warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
         tree = to_datatree(attempt, False, {name: rows[name] for name in rows if name not in law.covariates})
-        draws, problems = _flatten_chains(tree["posterior"]), tuple(attempt.diagnosis.problems)
+        draws, problems = draws_by_site(tree["posterior"]), tuple(attempt.diagnosis.problems)
         return self.of_fit(self.model, draws, rows, self.column_order or order, problems, tree)
 
     def log_prob(self, x: Any, seed: Seed = 0) -> np.ndarray:
@@ -183,25 +186,18 @@ def warn_if_rough(errors: np.ndarray, stacklevel: int) -> None:
         warnings.warn(f"{message} Use more posterior draws, or tighter priors.", ConvergenceWarning, stacklevel + 1)
 
 
-def _flatten_chains(group: Any) -> dict[str, np.ndarray]:
-    variables = (variable.transpose("chain", "draw", ...) for variable in group.data_vars.values())
-    return {v.name: v.to_numpy().reshape(-1, *v.shape[2:]).copy() for v in variables}
-
-
 def _read_posterior(posterior: Any) -> tuple[Any, dict[str, np.ndarray], tuple[str, ...]]:
     """The draws as a DataTree and as flat arrays, and what is wrong with them if they came as chains."""
     import xarray
-    from arviz_base import from_dict
 
     is_chains = True
     if isinstance(posterior, MCMC):
         if posterior.last_state is None:
             raise ValueError("The MCMC object has no draws yet. Call its run method first.")
-        groups = {"posterior": posterior.get_samples(group_by_chain=True), "sample_stats": {}}
-        groups["sample_stats"] = {
-            k: v for k, v in posterior.get_extra_fields(group_by_chain=True).items() if k == "diverging"
-        }
-        tree = from_dict({name: jax.device_get(group) for name, group in groups.items() if group})
+        flags = {k: v for k, v in posterior.get_extra_fields(group_by_chain=True).items() if k == "diverging"}
+        tree = build_tree(
+            jax.device_get({"posterior": posterior.get_samples(group_by_chain=True), "sample_stats": flags})
+        )
     elif isinstance(posterior, xarray.DataTree | xarray.Dataset):
         tree = (
             posterior
@@ -217,10 +213,10 @@ def _read_posterior(posterior: Any) -> tuple[Any, dict[str, np.ndarray], tuple[s
             raise ValueError(
                 f"The sites have different numbers of posterior draws: {counts}. Put draws on the first axis."
             )
-        tree, is_chains = from_dict({"posterior": {name: values[None] for name, values in draws.items()}}), False
+        tree, is_chains = build_tree({"posterior": {name: values[None] for name, values in draws.items()}}), False
     else:
         raise TypeError(f"posterior must be an MCMC object, a DataTree or a dict of draws, not {posterior!r:.60}.")
-    draws, group = _flatten_chains(tree["posterior"]), tree["posterior"]
+    draws, group = draws_by_site(tree["posterior"]), tree["posterior"]
     if not is_chains:
         return tree, draws, ()
     if "converged" in group.attrs and not group.attrs["converged"]:

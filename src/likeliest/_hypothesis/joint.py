@@ -1,5 +1,6 @@
 """The posterior of a model's parameters given rows, compiled once for all similar numbers of rows."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,12 +40,16 @@ class Prior(Posterior):
 
         super().__init__(model)
 
-    def given(self, rows: Columns) -> Posterior:
-        """The posterior, for which the model need not be traced again."""
+    def given(self, rows: Columns, is_reference: bool = False) -> Posterior:
+        """The posterior. The model need not be traced again unless a reference leaves no easy start."""
         count = length(rows)
         padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
         is_real = np.arange(size_class(count)) < count
-        return self.with_likelihood(_OfRows(self.family.density, padded, is_real, tuple(self.family.parameters)))
+        term = _OfRows(self.family.density, padded, is_real, tuple(self.family.parameters))
+        whole_model = (
+            functools.partial(self.family.reading.call, jax.tree.map(jnp.asarray, rows)) if is_reference else None
+        )
+        return self.with_likelihood(term, whole_model)
 
 
 @jax.tree_util.register_dataclass

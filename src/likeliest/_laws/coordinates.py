@@ -9,7 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy.linalg import solve_triangular
 
-from likeliest._laws.safe import is_from_numpyro, unwrap
+from likeliest._laws.safe import is_from_numpyro
+from likeliest._laws.supports import unwrap
 
 
 class Gaussian(NamedTuple):

@@ -14,7 +14,7 @@ from likeliest._laws.distribution import read_distribution
 from likeliest._laws.evaluate import as_rows, row_width, score_rows
 from likeliest._laws.law import Law
 from likeliest._laws.pooling import pooled_atoms
-from likeliest._laws.safe import unwrap
+from likeliest._laws.supports import unwrap
 from likeliest._numerics.atoms import Atoms, ScoreLaw, collect
 from likeliest._numerics.quadrature import scalar_atoms, scalar_points
 

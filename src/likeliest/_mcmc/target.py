@@ -20,9 +20,9 @@ from likeliest._jax.private import is_inside_scan, is_traced
 from likeliest._jax.seeds import as_key, example_key, key_bits
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
-from likeliest._laws.evaluate import pad_rows
 from likeliest._laws.running import Site, is_factor, run_model, site_log_density, site_shape
 from likeliest._mcmc.charts import Chart, InLogs, Pushed, Unconstrained, Whitened, chart_of, has_mixture, plain_chart
+from likeliest._numerics.blocks import pad_rows
 
 LOW_DIMENSION = 32
 _PRIOR_BLOCK = 1024

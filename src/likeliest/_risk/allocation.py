@@ -17,7 +17,7 @@ from likeliest._simulation.problem import read_sizes
 from likeliest._simulation.score_laws import ScoreLaws
 
 _MOST_TRIALS, _MOST_SIMULATED_TRIALS = 160, 24
-_WORK = 1600  # trials times candidates
+_WORK = 16_000  # a trial costs about the square of the number of candidates
 
 
 def allocate(
@@ -69,7 +69,7 @@ def allocate(
     read_sizes(total, problem.labels)
     laws, best = problem.tail_sums, _whole_sizes(np.ones(count), total)
     at = functools.cache(lambda *sizes: finder.find(np.array(sizes)).chance)
-    trials = min(_MOST_TRIALS, _WORK // count) if laws else _MOST_SIMULATED_TRIALS
+    trials = min(_MOST_TRIALS, _WORK // count**2) if laws else _MOST_SIMULATED_TRIALS
 
     def improve(shares: np.ndarray) -> bool:
         nonlocal best

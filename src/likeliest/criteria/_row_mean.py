@@ -27,7 +27,7 @@ from likeliest.criteria._scores import Scores
 from likeliest.criteria._tally import mean_of_rows
 from likeliest.criteria._typicality import Typicality, of_exchangeable_rows, of_row_means
 
-_LAWS_AT_ONCE = 256
+_LAWS_AT_ONCE, _ROWS_AT_ONCE = 256, 1024
 _REMEDY = "A RowMean must give one number for each row, whatever the other rows are. Otherwise use Statistic."
 
 
@@ -130,7 +130,8 @@ class RowMean(FunctionCriterion, MeanOfRows):
 
 
 def _each_row(one_row: Traced, rows: Columns) -> jax.Array:
-    return jax.vmap(lambda row: one_row(take(row, None))[0])(rows)
+    # In batches, since a function may hold many numbers for each row.
+    return jax.lax.map(lambda row: one_row(take(row, None))[0], rows, batch_size=min(length(rows), _ROWS_AT_ONCE))
 
 
 @compiled

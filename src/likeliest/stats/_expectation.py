@@ -14,7 +14,7 @@ from likeliest._data.rows import Columns
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.evaluate import row_width
-from likeliest._laws.safe import unwrap
+from likeliest._laws.supports import unwrap
 from likeliest._numerics.blocks import pad_rows
 from likeliest._numerics.quadrature import scalar_points
 from likeliest.stats._parametric import Likelihood, Parametric
