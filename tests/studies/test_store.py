@@ -38,13 +38,13 @@ def unbroken():
 @pytest.fixture
 def judged(monkeypatch):
     """The number of replicates in each call of a criterion, replays included."""
-    counts, judge = [], tasks.judge
+    counts, judge = [], tasks.StudyBatch.judge
 
     def counting(batch, *arguments):
         counts.append(batch.wanted.stop - batch.wanted.start)
         return judge(batch, *arguments)
 
-    monkeypatch.setattr(tasks, "judge", counting)
+    monkeypatch.setattr(tasks.StudyBatch, "judge", counting)
     return counts
 
 
@@ -202,7 +202,7 @@ def test_a_refusal_names_the_libraries_that_have_changed(tmp_path, monkeypatch):
     lk.experiment(scenario, {"n": [5]}, 20, store=tmp_path)
     stored = file.read(tmp_path / "study.nc")
     file.write(tmp_path / "study.nc", stored._replace(versions=stored.versions | {"likeliest": "0.0.1"}))
-    monkeypatch.setattr(tasks.Batch, "seed", lambda batch, purpose: [7, *batch.entropy])
+    monkeypatch.setattr(tasks.StudyBatch, "seed", lambda batch, purpose: [7, *batch.entropy])
     message = "libraries have changed.*made with likeliest 0.0.1"
     assert_refused(tmp_path, message, scenario=scenario, grid={"n": [5]}, num_replicates=20)
 

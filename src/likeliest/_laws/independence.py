@@ -1,12 +1,12 @@
 """The check that a model's rows do not depend on one another."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import jax
 import numpy as np
 
-from likeliest._data.rows import Columns, Shape
+from likeliest._data.rows import Columns
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.protocol import Parameters
 from likeliest._laws.running import Reading, Unsuitable
@@ -17,9 +17,9 @@ def as_one_row(row: Columns) -> Columns:
     return {name: value[None] for name, value in row.items()}
 
 
-def several(shapes: Mapping[str, Shape]) -> int:
+def several(reading: Reading) -> int:
     """A number of rows unlike any other axis, so that nothing broadcasts against the rows by accident."""
-    return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in shapes.values()))
+    return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
 
 
 @jax.jit
@@ -39,7 +39,7 @@ def sites_for_each_row(
 
     Raises if any of the sites ``of_data`` is not among them.
     """
-    size = several(reading.shapes)
+    size = several(reading)
     rows = {
         name: np.resize(probe[name], example.shape).astype(float) for name, example in reading.example(size).items()
     }

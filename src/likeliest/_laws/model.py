@@ -145,7 +145,7 @@ def _find_latents(reading: Reading, probe: Columns) -> tuple[Reading, Parameters
         lists = {name: site["fn"].enumerate_support(expand=False) for name, site in sites.items() if is_listable[name]}
         return {name: site["value"] for name, site in sites.items()}, lists
 
-    size = several(reading.shapes)
+    size = several(reading)
     values, lists = jax.device_get(
         _evaluate(
             trace(latents, reading.example(1)),

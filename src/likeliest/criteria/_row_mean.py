@@ -14,7 +14,6 @@ from likeliest._hypothesis.predictive import BATCHES
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced
 from likeliest._laws.evaluate import as_rows, row_width, score_rows
-from likeliest._laws.independence import several
 from likeliest._laws.integration import scalar_log_density
 from likeliest._laws.law import Law
 from likeliest._laws.protocol import Parameters
@@ -27,7 +26,7 @@ from likeliest.criteria._scores import Scores
 from likeliest.criteria._tally import mean_of_rows
 from likeliest.criteria._typicality import Typicality, of_exchangeable_rows, of_row_means
 
-_LAWS_AT_ONCE, _ROWS_AT_ONCE = 256, 1024
+_LAWS_AT_ONCE, _BLOCK = 256, 512
 _REMEDY = "A RowMean must give one number for each row, whatever the other rows are. Otherwise use Statistic."
 
 
@@ -104,19 +103,17 @@ class RowMean(FunctionCriterion, MeanOfRows):
 
     @cached_property
     def row_law(self) -> Law:
-        one_row = self.snapshot(1, (1,), _REMEDY)
-        probes = self.seen or [self.law.some_rows()]
-        size = several(self.law.columns)
-        probe = take(join(probes), np.linspace(0, sum(map(length, probes)) - 1, size).astype(int))
-        probe = {name: np.nan_to_num(column, posinf=0, neginf=0) for name, column in probe.items()}
-        alone, together = _alone_and_together(one_row, self.snapshot(size, (size,), _REMEDY), probe)
+        one_row, block = (self.snapshot(size, (size,), _REMEDY) for size in (1, _BLOCK))
+        seen = join(self.seen or [self.law.some_rows()])
+        probe = take(seen, np.linspace(0, length(seen) - 1, _BLOCK).astype(int))
+        alone, together = _alone_and_together(one_row, block, jax.tree.map(np.nan_to_num, probe))
         if not np.allclose(
             alone, together, rtol=1e-9, atol=1e-9 * np.nanmin(np.append(np.abs(alone), 1)), equal_nan=True
         ):
             raise ValueError(f"Under the criterion {self.name!r}, a row's number depends on the other rows. {_REMEDY}")
         versions = self._versions if self.law.parameters else None
         return dataclasses.replace(
-            self.predictive, log_density=Partial(_each_row, one_row), distribution=None, versions=versions
+            self.predictive, log_density=Partial(_each_row, one_row, block), distribution=None, versions=versions
         )
 
     def _versions(self, rows: Columns) -> np.ndarray:
@@ -129,11 +126,13 @@ class RowMean(FunctionCriterion, MeanOfRows):
         return mean_of_rows(samples, self.row_law, what=f"score under the criterion {self.name!r}")
 
 
-def _each_row(one_row: Traced, rows: Columns) -> jax.Array:
-    # In batches, since a function may hold many numbers for each row.
-    return jax.lax.map(lambda row: one_row(take(row, None))[0], rows, batch_size=min(length(rows), _ROWS_AT_ONCE))
+def _each_row(one_row: Traced, block: Traced, rows: Columns) -> jax.Array:
+    """In blocks where the rows fill them, since a function may hold many numbers for each row."""
+    if length(rows) % _BLOCK:
+        return jax.vmap(lambda row: one_row(take(row, None))[0])(rows)
+    return jax.lax.map(block, {name: c.reshape(-1, _BLOCK, *c.shape[1:]) for name, c in rows.items()}).ravel()
 
 
 @compiled
-def _alone_and_together(one_row: Traced, all_rows: Traced, rows: Columns) -> tuple[jax.Array, jax.Array]:
-    return _each_row(one_row, rows), all_rows(rows)
+def _alone_and_together(one_row: Traced, block: Traced, rows: Columns) -> tuple[jax.Array, jax.Array]:
+    return _each_row(one_row, block, take(rows, slice(0, None, 32))), block(rows)[::32]

@@ -35,7 +35,8 @@ class Scores(NamedTuple):
     """False where averaging over the parameters failed."""
 
     def indexed(self, chosen: Any) -> "Scores":
-        return self._make(None if field is None else field[chosen] for field in self)
+        fields: list[Any] = [None if field is None else field[chosen] for field in self]
+        return Scores(*fields)
 
     @staticmethod
     def joined(parts: Sequence["Scores"], axis: int) -> "Scores":
