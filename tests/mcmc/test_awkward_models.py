@@ -13,6 +13,7 @@ import likeliest as lk
 pytestmark = pytest.mark.filterwarnings("error::likeliest.ConvergenceWarning")
 
 
+@pytest.mark.slow
 def test_modes_of_equal_height_are_all_counted():
     def mixture(y):
         components = dist.Normal(sample("means", dist.Normal(0, 5).expand([2])), 1)
@@ -28,6 +29,7 @@ def vague(x=None):
     sample("x", dist.Poisson(sample("rate", dist.Gamma(0.001, 0.001))), obs=x)
 
 
+@pytest.mark.slow
 def test_a_prior_with_half_its_mass_below_the_smallest_float():
     assert lk.log_evidence(vague, np.zeros(5)).value == pytest.approx(0.001 * np.log(0.001 / 5.001), abs=0.02)
     exact = stats.nbinom.logpmf([0, 3, 100], 0.001, 0.001 / 1.001)
@@ -36,6 +38,7 @@ def test_a_prior_with_half_its_mass_below_the_smallest_float():
     np.testing.assert_allclose(lk.Hypothesis(vague).log_prob([0, 3, 100]), exact, atol=0.02)
 
 
+@pytest.mark.slow
 def test_latents_inside_scan():
     def walk(y):
         def step(previous, observed):
@@ -59,6 +62,7 @@ def test_a_dataframe_as_a_matrix():
     assert result.value == pytest.approx(stats.norm.logpdf([1, 2], 0, 2**0.5).sum(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_parameter_that_bounds_the_data():
     x = np.random.default_rng(0).uniform(0, 50, 30)
     tree = lk.sample_posterior(lambda: sample("x", dist.Uniform(0, sample("top", dist.Pareto(1, 2))), obs=x))

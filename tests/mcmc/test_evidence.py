@@ -25,6 +25,7 @@ def read(shared, name):
     return {key: np.array(value) for key, value in case["data"].items()}, case["reference"]["log_marginal_likelihood"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "column"), [("M1", "x"), ("M2", "z")])
 def test_radiata_pine(shared, name, column):
     def model(x, y):
@@ -36,6 +37,7 @@ def test_radiata_pine(shared, name, column):
     assert lk.log_evidence(model, data[column], y=data["y"]).value == pytest.approx(truth[name], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [("M1", 4), ("M2", 5)])
 def test_pima(shared, name, size):
     def model(design, y):
@@ -48,6 +50,7 @@ def test_pima(shared, name, size):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tempering"])
 def test_two_separate_modes(method):
     def model():
@@ -59,6 +62,7 @@ def test_two_separate_modes(method):
     assert lk.log_evidence(model, method=method).value == pytest.approx(np.log(truth), abs=0.05)
 
 
+@pytest.mark.slow
 def test_too_many_modes_to_list_are_tempered():
     def model():
         sample("y", dist.Normal(sample("x", dist.Normal().expand([6])) ** 2, 0.1), obs=np.ones(6))
@@ -72,6 +76,7 @@ def test_too_many_modes_to_list_are_tempered():
     assert result.standard_error < 0.1
 
 
+@pytest.mark.slow
 def test_a_high_dimensional_linear_model():
     model = workloads.deconvolution(512)
     truth = stats.multivariate_normal.logpdf(
@@ -80,6 +85,7 @@ def test_a_high_dimensional_linear_model():
     assert lk.log_evidence(model).value == pytest.approx(truth, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tempering"])
 def test_the_standard_error_matches_the_spread_over_seeds(method):
     results = [lk.log_evidence(counts, seed=seed, method=method) for seed in range(40)]
@@ -87,6 +93,7 @@ def test_the_standard_error_matches_the_spread_over_seeds(method):
     assert 0.7 < np.sqrt(np.mean(z**2)) < 1.4
 
 
+@pytest.mark.slow
 def test_a_very_peaked_likelihood():
     assert next_increment(-1e30 * np.arange(100.0), 1.0) > 0
 

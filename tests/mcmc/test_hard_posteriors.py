@@ -235,3 +235,15 @@ def test_estimates_that_cannot_be_reconciled_are_refused():
 
     with pytest.raises(ValueError, match="cannot be found reliably.*by bridge.*by tempering"):
         lk.log_evidence(spike, method="tempering")
+
+
+@slow
+def test_a_thin_ridge_among_many_parameters():
+    steps = np.arange(20)
+
+    def model():
+        sample("w", dist.Normal(sample("e", dist.Normal().expand([200]))[:5], 1), obs=np.zeros(5))
+        line = sample("a", dist.Normal(0, 1e8)) + sample("b", dist.Normal(0, 1)) * (1.7e9 + 60 * steps)
+        sample("y", dist.Normal(line, 1), obs=3 + 0.6 * steps + np.sin(7 * steps))
+
+    assert_evidence(model, -50.311558 + 5 * stats.norm.logpdf(0, 0, 2**0.5))

@@ -74,6 +74,7 @@ def test_without_data_the_proposal_is_an_autoregression_about_the_prior():
     assert abs(np.corrcoef(noise[:, 0], x[:-1, 0])[0, 1]) < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain_method", ["sequential", "vectorized", jax.vmap])
 def test_chain_methods_thinning_and_arviz(chain_method):
     def model(k):
@@ -95,6 +96,7 @@ def test_chain_methods_thinning_and_arviz(chain_method):
     assert (tree.sample_stats["step_size"].std("draw") < 1e-12).all()
 
 
+@pytest.mark.slow
 def test_parallel_chains():
     script = (
         "import likeliest as lk, jax, numpyro, numpyro.distributions as d\n"
@@ -107,6 +109,7 @@ def test_parallel_chains():
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
 
 
+@pytest.mark.slow
 def test_resuming_new_data_pickling_and_starting_points():
     mcmc = run(lk.PCN(one_mean), 4.0, jit_model_args=True)
     mcmc.run(jax.random.key(1), 40.0)
@@ -119,6 +122,7 @@ def test_resuming_new_data_pickling_and_starting_points():
     assert mcmc.get_samples()["mean"][0] == pytest.approx(7, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_callback_needs_no_gradient():
     def model():
         x = sample("x", dist.Normal(2, 1))

@@ -56,6 +56,7 @@ def kid_iq(N, kid_score, mom_iq):
     sample("y", dist.Normal(beta[0] + beta[1] * mom_iq, sample("sigma", dist.HalfCauchy(2.5))), obs=kid_score)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "model"),
     [
@@ -75,6 +76,7 @@ def test_posteriordb(shared, name, model):
         )
 
 
+@pytest.mark.slow
 def test_a_linear_inverse_problem_at_every_mesh():
     found = []
     for dim in (64, 2048):
@@ -95,6 +97,7 @@ def test_neals_funnel():
     assert_moments(posterior["x"] / np.exp(posterior["v"] / 2), np.zeros(9), 1)
 
 
+@pytest.mark.slow
 def test_auto_turns_to_nuts_far_from_a_gaussian():
     def ring():
         x = sample("x", dist.Normal(0, 10).expand([2]))
@@ -105,6 +108,7 @@ def test_auto_turns_to_nuts_far_from_a_gaussian():
     assert_moments(posterior["x"], np.zeros(2), 5 / 2**0.5)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_that_the_data_pin_down():
     y = np.random.default_rng(0).normal(3, 2, 30)
     posterior = draws_of(schools, 30, y, 0.01)
@@ -112,6 +116,7 @@ def test_a_hierarchy_that_the_data_pin_down():
     assert posterior["tau"].mean() == pytest.approx(y.std(ddof=1), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["auto", "pcn", "langevin", "nuts"])
 def test_positive_bounded_and_simplex_priors(kernel):
     def model():

@@ -60,16 +60,16 @@ def standard(dimension: int, rank: int | None = None) -> Gaussian:
 
 def _from_root(mean: np.ndarray, root: np.ndarray) -> Gaussian:
     """The covariance is ``root.T @ root``. It is never formed, since that would round a thin ridge away."""
-    scale = np.linalg.norm(root, axis=0) if len(mean) <= DENSE_UP_TO else np.ones(len(mean))
-    return _from_scaled_root(mean, scale, root / scale)
+    scale = np.linalg.norm(root, axis=0)
+    return _from_subspace(mean, scale, np.eye(len(mean)), root / scale)
 
 
-def _from_scaled_root(mean: np.ndarray, scale: np.ndarray, root: np.ndarray) -> Gaussian:
+def _from_subspace(mean: np.ndarray, scale: np.ndarray, subspace: np.ndarray, root: np.ndarray) -> Gaussian:
     """Keep the directions in which the covariance is furthest from the identity."""
-    _, stretch, basis = np.linalg.svd(root, full_matrices=False)
+    _, stretch, basis = np.linalg.svd(root)
     stretch = np.maximum(stretch, 1e-14 * stretch[0])
     kept = np.argsort(-np.abs(np.log(stretch)))[: rank_for(len(mean))]
-    return Gaussian(mean, scale, basis[kept], stretch[kept])
+    return Gaussian(mean, scale, basis[kept] @ subspace, stretch[kept])
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
@@ -89,11 +89,11 @@ def laplace(gradients: Callable[[np.ndarray], np.ndarray], mode: np.ndarray, rng
         return np.where(np.isfinite(change), change, otherwise)
 
     if size <= DENSE_UP_TO:
-        root = np.eye(size)
+        subspace = np.eye(size)
     else:  # the data inform few directions, and the curvature's action on random vectors lies in them
         probes = rng.standard_normal((_RANK + 8, size)) / np.sqrt(size)
-        root = _orthonormal(curvature(probes, _STEP, probes) - probes)
-    roots = []
+        subspace = _orthonormal(curvature(probes, _STEP, probes) - probes)
+    root = best = subspace
     for attempt in range(_MOST_PASSES):
         step = 1e-2 if attempt else _STEP
         precision = curvature(root, step, np.nan if attempt else root) @ root.T
@@ -103,11 +103,15 @@ def laplace(gradients: Callable[[np.ndarray], np.ndarray], mode: np.ndarray, rng
         scale = np.abs(np.diag(precision)) ** -0.5
         values, axes = np.linalg.eigh((precision + precision.T) / 2 * np.outer(scale, scale))
         values = np.maximum(np.abs(values), 1e-8)
-        roots.append(root := (axes.T * scale) @ root / np.sqrt(values)[:, None])
+        root = (axes.T * scale) @ root / np.sqrt(values)[:, None]
         is_settled = values.min() > 0.5 and np.abs(np.log(scale)).max() < 0.2
+        if is_settled or not attempt:  # the first pass stands unless a later one confirms itself
+            best = root
         if is_settled or (not attempt and values.min() > 1e-6 and scale.min() > 10 * step):
-            return _from_root(mode, root)
-    return _from_root(mode, roots[0])
+            break
+    if size <= DENSE_UP_TO:
+        return _from_root(mode, best)
+    return _from_subspace(mode, np.ones(size), subspace, best @ subspace.T)
 
 
 def from_points(points: np.ndarray, fallback: Gaussian) -> Gaussian:
@@ -128,6 +132,8 @@ def refine(current: Gaussian, points: np.ndarray, gradients: np.ndarray, rng: np
     if len(current.mean) <= DENSE_UP_TO:
         root = _match(current.whiten(points), current.pull_back(gradients), np.eye(len(current.mean)))
         return _centred(_from_root(points.mean(0), current._replace(mean=0).colour(root)), gradients)
+    if current.stretch.min() < 1e-6:  # a fit in a subspace forms covariances, which would round the ridge away
+        return current
     # In a high dimension each fitted number adds noise, so a new fit must prove itself on draws that it has not seen.
     held, scales = len(points) // 4, [current.scale, (points.var(0) / np.maximum(gradients.var(0), 1e-200)) ** 0.25]
     fits = [current, *(_match_in_subspace(current, scale, points[held:], gradients[held:], rng) for scale in scales)]
@@ -142,8 +148,8 @@ def _match_in_subspace(
     sketch = rng.standard_normal((_RANK // 2, len(x))) @ misfit
     subspace = _orthonormal(np.vstack([current.basis, (sketch @ misfit.T) @ misfit]))
     old = current.pull_back(subspace / scale)
-    fit = _from_scaled_root(points.mean(0), scale, _match(x @ subspace.T, g @ subspace.T, old @ old.T))
-    return _centred(fit._replace(basis=fit.basis @ subspace), gradients)
+    root = _match(x @ subspace.T, g @ subspace.T, old @ old.T)
+    return _centred(_from_subspace(points.mean(0), scale, subspace, root), gradients)
 
 
 def _match(points: np.ndarray, gradients: np.ndarray, old: np.ndarray) -> np.ndarray:

@@ -79,7 +79,8 @@ def sample_posterior(
     kernel
         ``"pcn"`` moves about a Gaussian fitted to the posterior, and needs no gradient. ``"hmc"`` is its
         gradient form, and ``"langevin"`` that with one step. ``"nuts"`` is NumPyro's. ``"auto"`` uses ``"hmc"``
-        if the Gaussian fits, ``"nuts"`` if it does not, and ``"pcn"`` if there is no gradient.
+        if the Gaussian fits, ``"nuts"`` if it does not, and ``"pcn"`` if there is no gradient. It has
+        ``"mixture"`` and ``"tempering"`` for separate modes, walls and sparse priors.
     num_warmup, num_samples, num_chains, thinning
         As in NumPyro: each chain keeps ``num_samples // thinning`` draws.
     seed
