@@ -4,6 +4,7 @@ from pathlib import Path
 import hypothesis
 import jax.monitoring
 import matplotlib
+import numpy as np
 import pytest
 
 import likeliest  # noqa: F401 (64-bit mode must be on before any test builds a distribution)
@@ -29,6 +30,11 @@ def compilations():
         seen.extend(_compilations[start:])
 
     return watch
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 @pytest.fixture(scope="session")

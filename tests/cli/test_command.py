@@ -54,6 +54,12 @@ def test_closest(run, tmp_path):
     assert "cumulative probability" in (tmp_path / "ecdf.svg").read_text()
 
 
+def test_the_risk_of_another_criterion(capsys):
+    laws = ["--hypothesis", "Normal(0, 1)", "--candidate", "Normal(0, 0.3)", "Normal(0, 1)", "-n", "5", "--rtol", "0.3"]
+    assert main(["risk", *laws, "--criterion", "ks", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["best"] == ["Normal(0, 1)"]
+
+
 def test_risk_and_sample_size(run, capsys, tmp_path):
     laws = ["--hypothesis", "Normal(0, 1)", "--candidate", "Normal(loc=0, scale=1)", "--candidate", "wide=Normal(0, 2)"]
     assert main(["risk", *laws, "-n", "5", "--json", "--plot", "risk.png"]) == 0

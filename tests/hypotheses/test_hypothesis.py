@@ -19,7 +19,6 @@ from scipy import special, stats
 import likeliest as lk
 
 pytestmark = pytest.mark.filterwarnings("error::likeliest.ConvergenceWarning")
-RNG = np.random.default_rng(0)
 MODELS = Path(__file__).resolve().parents[2] / "models"
 
 
@@ -47,9 +46,9 @@ def regression(z, y=None):
     sample("y", dist.Normal(numpyro.deterministic("line", beta[0] + beta[1] * z), 0.7), obs=y)
 
 
-def line_data(n, slope):
-    z = RNG.normal(size=n)
-    return pd.DataFrame({"z": z, "y": RNG.normal(1 + slope * z, 0.7)})
+def line_data(rng, n, slope):
+    z = rng.normal(size=n)
+    return pd.DataFrame({"z": z, "y": rng.normal(1 + slope * z, 0.7)})
 
 
 def log_gamma_poisson(x):
@@ -65,13 +64,13 @@ def log_gamma_poisson(x):
 CONJUGATE = {
     "normal": (
         mean_and_variance,
-        lambda n, shift: pd.Series(RNG.normal(1 + shift, 1.5, n)),
+        lambda rng, n, shift: pd.Series(rng.normal(1 + shift, 1.5, n)),
         lambda x: stats.multivariate_t(np.zeros(len(x)), 4 / 3 * (np.eye(len(x)) + 4), 6).logpdf(x),
     ),
-    "gamma-Poisson": (gamma_poisson, lambda n, shift: pd.Series(RNG.poisson(4 + 2 * shift, n)), log_gamma_poisson),
+    "gamma-Poisson": (gamma_poisson, lambda rng, n, shift: pd.Series(rng.poisson(4 + 2 * shift, n)), log_gamma_poisson),
     "beta-binomial": (
         beta_binomial,
-        lambda n, shift: pd.Series(RNG.binomial(10, 0.4 + 0.2 * shift, n)),
+        lambda rng, n, shift: pd.Series(rng.binomial(10, 0.4 + 0.2 * shift, n)),
         lambda x: (
             np.log(special.comb(10, x)).sum() + special.betaln(2 + x.sum(), 3 + (10 - x).sum()) - special.betaln(2, 3)
         ),
@@ -86,9 +85,9 @@ CONJUGATE = {
 
 @pytest.mark.parametrize("is_fitted", [False, True], ids=["prior", "posterior"])
 @pytest.mark.parametrize("name", CONJUGATE)
-def test_conjugate_closed_forms(name, is_fitted):
+def test_conjugate_closed_forms(name, is_fitted, rng):
     model, draw, log_evidence = CONJUGATE[name]
-    reference, samples = draw(25, 0), [draw(30, 0), draw(30, 1)]
+    reference, samples = draw(rng, 25, 0), [draw(rng, 30, 0), draw(rng, 30, 1)]
     hypothesis = lk.Hypothesis(model).fit(reference) if is_fitted else lk.Hypothesis(model)
 
     def exact(new):
@@ -102,11 +101,11 @@ def test_conjugate_closed_forms(name, is_fitted):
     )
 
 
-def test_a_vague_prior_with_data_in_its_tail():
+def test_a_vague_prior_with_data_in_its_tail(rng):
     def model(x=None):
         unknown_mean(x, 1000.0, 0.5)
 
-    samples = [RNG.normal(2500, 0.5, 40), RNG.normal(2510, 2, 40)]
+    samples = [rng.normal(2500, 0.5, 40), rng.normal(2510, 2, 40)]
     np.testing.assert_allclose(
         lk.assign(samples, model).scores, [stats.norm.logpdf(x, 0, 1000).mean() for x in samples], atol=0.01
     )
@@ -114,10 +113,10 @@ def test_a_vague_prior_with_data_in_its_tail():
     np.testing.assert_allclose(lk.assign(samples, model, "evidence").scores, exact, atol=0.01)
 
 
-def test_data_far_from_a_fitted_posterior_and_a_growing_reference():
-    samples = [RNG.normal(2, 1, 20), RNG.normal(30, 1, 20)]
+def test_data_far_from_a_fitted_posterior_and_a_growing_reference(rng):
+    samples = [rng.normal(2, 1, 20), rng.normal(30, 1, 20)]
     for n in (10, 3000):
-        reference = RNG.normal(2, 1, n)
+        reference = rng.normal(2, 1, n)
         variance = 1 / (n + 1 / 9)
         scores = lk.assign(samples, lk.Hypothesis(unknown_mean).fit(reference)).scores
         exact = [stats.norm.logpdf(x, variance * reference.sum(), (1 + variance) ** 0.5).mean() for x in samples]
@@ -125,48 +124,48 @@ def test_data_far_from_a_fitted_posterior_and_a_growing_reference():
     assert scores[0] == pytest.approx(lk.assign(samples, dist.Normal(2, 1)).scores[0], abs=0.02)
 
 
-def test_the_error_of_a_users_draws_is_counted_and_honest():
+def test_the_error_of_a_users_draws_is_counted_and_honest(rng):
     x, misses = [np.array([1.5, 2.5, 2.0]), np.zeros(3)], []
     for _ in range(60):
-        summary = lk.assign(x, lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 0.5, 2000)}))
+        summary = lk.assign(x, lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 0.5, 2000)}))
         misses.append(
             (summary.scores[0] - stats.norm.logpdf(x[0], 0, 1.25**0.5).mean())
             / summary._estimate.scores.monte_carlo_error[0, 0]
         )
     assert 0.7 < np.std(misses) < 1.6
     with pytest.warns(lk.ConvergenceWarning, match="Monte Carlo error"):
-        far = lk.assign([[40.0, 40.0], [41.0, 41.0]], lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 1, 500)}))
+        far = lk.assign([[40.0, 40.0], [41.0, 41.0]], lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 1, 500)}))
     assert (far.summary().standard_error > 1).all()
 
 
 @pytest.mark.parametrize("criterion", ["predictive", "posterior", "evidence"])
-def test_no_criterion_prefers_a_size(criterion):
-    hypothesis = lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 0.3, 2000)})
+def test_no_criterion_prefers_a_size(criterion, rng):
+    hypothesis = lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 0.3, 2000)})
     gaps = [
-        np.diff(lk.assign([RNG.normal(size=20), RNG.normal(size=400)], hypothesis, criterion).scores)[0]
+        np.diff(lk.assign([rng.normal(size=20), rng.normal(size=400)], hypothesis, criterion).scores)[0]
         for _ in range(50)
     ]
     assert abs(np.mean(gaps)) < 3 * stats.sem(gaps)
 
 
-def test_posterior_probabilities_are_calibrated():
-    hypothesis, stated, right = lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 1, 2000)}), [], []
+def test_posterior_probabilities_are_calibrated(rng):
+    hypothesis, stated, right = lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 1, 2000)}), [], []
     for seed in range(250):
-        centres = RNG.uniform(-4, 4, 3)
+        centres = rng.uniform(-4, 4, 3)
         stated.extend(
-            lk.assign(RNG.normal(centres[:, None], 1, (3, 30)), hypothesis, "posterior", seed=seed).probabilities
+            lk.assign(rng.normal(centres[:, None], 1, (3, 30)), hypothesis, "posterior", seed=seed).probabilities
         )
         # The parameter is independent of the data, so it can be averaged over.
-        right.extend(np.bincount(np.abs(centres - RNG.normal(size=(500, 1))).argmin(1), minlength=3) / 500)
+        right.extend(np.bincount(np.abs(centres - rng.normal(size=(500, 1))).argmin(1), minlength=3) / 500)
     bins = pd.DataFrame({"stated": stated, "right": right}).groupby(np.digitize(stated, [0.1, 0.3, 0.6, 0.85])).mean()
     np.testing.assert_allclose(bins.stated, bins.right, atol=0.05)
 
 
 @pytest.mark.parametrize("criterion", ["predictive", "posterior", "evidence"])
-def test_each_criterion_gives_the_whole_result(criterion):
-    x = RNG.normal(size=30)
+def test_each_criterion_gives_the_whole_result(criterion, rng):
+    x = rng.normal(size=30)
     result = lk.assign(
-        {"a": x, "twin": x, "far": np.append(RNG.normal(9, 3, 50), np.nan)}, unknown_mean, criterion, "omit"
+        {"a": x, "twin": x, "far": np.append(rng.normal(9, 3, 50), np.nan)}, unknown_mean, criterion, "omit"
     )
     summary = pickle.loads(pickle.dumps(result)).summary()
     assert (result.best, result.confidence_set(), summary.omitted["far"]) == ("a", ["a", "twin"], 1)
@@ -174,16 +173,16 @@ def test_each_criterion_gives_the_whole_result(criterion):
     assert len(result.plot().lines) == 3
 
 
-def test_typicality_draws_one_parameter_for_each_sample():
-    samples = [RNG.normal(4, 1, 20), RNG.normal(1, 1, 500)]
+def test_typicality_draws_one_parameter_for_each_sample(rng):
+    samples = [rng.normal(4, 1, 20), rng.normal(1, 1, 500)]
     summary = lk.assign(samples, unknown_mean).summary()
     for x, row in zip(samples, summary.itertuples()):
-        tail = np.mean(RNG.noncentral_chisquare(len(x), len(x) * RNG.normal(0, 3, 10**5) ** 2) > x @ x)
+        tail = np.mean(rng.noncentral_chisquare(len(x), len(x) * rng.normal(0, 3, 10**5) ** 2) > x @ x)
         assert row.typicality == pytest.approx(2 * min(tail, 1 - tail), abs=4 * row.typicality_error)
 
 
 def test_draws_in_every_form_and_deterministic_sites():
-    table, new = line_data(40, 1), line_data(7, 1)
+    table, new = line_data(rng, 40, 1), line_data(rng, 7, 1)
     mcmc = MCMC(lk.PCN(regression), num_warmup=100, num_samples=600, progress_bar=False)
     mcmc.run(jax.random.key(0), table.z.values, table.y.values)
     beta = np.asarray(mcmc.get_samples()["beta"])
@@ -197,14 +196,14 @@ def test_draws_in_every_form_and_deterministic_sites():
         np.testing.assert_allclose(hypothesis.log_prob(new), special.logsumexp(terms, axis=0) - np.log(600), rtol=1e-10)
 
 
-def test_reparameterised_models_and_a_discrete_latent_for_each_row():
+def test_reparameterised_models_and_a_discrete_latent_for_each_row(rng):
     def model(x=None):
         with handlers.reparam(config={"gap": LocScaleReparam(0)}):
             gap = sample("gap", dist.Normal(2.0, 1.0))
         with numpyro.plate("rows", len(x)):
             sample("x", dist.Normal(gap * sample("side", dist.Bernoulli(0.5))), obs=x)
 
-    fitted = lk.Hypothesis(model).fit(RNG.normal(4.0 * RNG.integers(0, 2, 200)))
+    fitted = lk.Hypothesis(model).fit(rng.normal(4.0 * rng.integers(0, 2, 200)))
     gap = fitted.posterior.posterior["gap"].values.ravel()
     assert gap.mean() == pytest.approx(4, abs=0.3)
     assert fitted.log_prob(1.0) == pytest.approx(
@@ -212,17 +211,17 @@ def test_reparameterised_models_and_a_discrete_latent_for_each_row():
     )
 
 
-def test_sampling_and_use_in_the_risk():
+def test_sampling_and_use_in_the_risk(rng):
     prior = lk.Hypothesis(unknown_mean)
     assert prior.sample(4000).std() == pytest.approx(1, rel=0.05)
     assert prior.sample(4000, shared=False).std() == pytest.approx(10**0.5, rel=0.05)
     candidates = [dist.Normal(0, 1), dist.Normal(0, 1.5)]
     assert lk.risk(prior, candidates, 10).value == pytest.approx(stats.f.sf(2.25, 10, 10), rel=0.02)
-    sure = lk.Hypothesis(unknown_mean).fit(RNG.normal(1, 1e-3, 2000))
+    sure = lk.Hypothesis(unknown_mean).fit(rng.normal(1, 1e-3, 2000))
     result = lk.risk(dist.Normal(), [dist.Normal(), sure], 10)
     assert result.value == pytest.approx(lk.risk(dist.Normal(), [dist.Normal(), dist.Normal(1)], 10).value, rel=0.1)
 
-    table = line_data(60, 1)
+    table = line_data(rng, 60, 1)
     steep, flat = (lk.Hypothesis(regression, {"beta": np.array([[1.0, slope]])}, example=table) for slope in (1, 0.5))
     assert set(steep.sample(50).z) <= set(table.z)
     assert lk.risk(steep, [flat, steep], 5, rtol=0.5).best == [1]
@@ -236,14 +235,14 @@ def test_a_fit_that_has_not_converged_is_never_silent():
             assert "have not converged" in repr(lk.assign([[1.0, 2.0], [1.0, 3.0]], hypothesis))
 
 
-def test_refitting_compiles_nothing_and_scoring_takes_little_memory(compilations):
+def test_refitting_compiles_nothing_and_scoring_takes_little_memory(compilations, rng):
     prior = lk.Hypothesis(gamma_poisson)
-    fitted = prior.fit(RNG.poisson(3, 100))
+    fitted = prior.fit(rng.poisson(3, 100))
     assert list(arviz_stats.summary(fitted.posterior).index) == ["rate"]
     with compilations() as seen:
-        prior.fit(RNG.poisson(9, 130))
+        prior.fit(rng.poisson(9, 130))
     assert not seen
-    hypothesis, samples = lk.Hypothesis(unknown_mean, {"mean": RNG.normal(0, 0.1, 2000)}), RNG.normal(size=(2, 10**5))
+    hypothesis, samples = lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 0.1, 2000)}), rng.normal(size=(2, 10**5))
     tracemalloc.start()
     lk.assign(samples, hypothesis)
     peak = tracemalloc.get_traced_memory()[1]
@@ -285,26 +284,27 @@ def test_an_improper_prior_can_be_fitted():
 
 
 GALLERY = {
-    "fisher:unknown_mean": lambda n, far: RNG.normal(3 + 2 * far, 1, (n, 2)),
-    "robust:location_scale": lambda n, far: 850 + 200 * far + 60 * RNG.standard_t(4, n),
-    "counts:overdispersed": lambda n, far: RNG.negative_binomial(3, 0.1 if far else 0.5, n),
-    "lifetimes:exponential": lambda n, far: RNG.exponential(400 if far else 50, n),
-    "lifetimes:weibull": lambda n, far: (60 if far else 20) * RNG.weibull(2, n),
-    "mixture:two_normals": lambda n, far: RNG.normal(RNG.choice([-1.5, 1.5], n) * (not far), 0.4),
-    "multivariate:normal": lambda n, far: RNG.multivariate_normal(
+    "fisher:unknown_mean": lambda rng, n, far: rng.normal(3 + 2 * far, 1, (n, 2)),
+    "robust:location_scale": lambda rng, n, far: 850 + 200 * far + 60 * rng.standard_t(4, n),
+    "counts:overdispersed": lambda rng, n, far: rng.negative_binomial(3, 0.1 if far else 0.5, n),
+    "lifetimes:exponential": lambda rng, n, far: rng.exponential(400 if far else 50, n),
+    "lifetimes:weibull": lambda rng, n, far: (60 if far else 20) * rng.weibull(2, n),
+    "mixture:two_normals": lambda rng, n, far: rng.normal(rng.choice([-1.5, 1.5], n) * (not far), 0.4),
+    "multivariate:normal": lambda rng, n, far: rng.multivariate_normal(
         [40, 190], [[9, -12 if far else 12], [-12 if far else 12, 25]], n
     ),
-    "regression:linear": lambda n, far: line_data(n, -1 if far else 1).rename(columns={"z": "x"}),
-    "gaussian_process:log_density": lambda n, far: RNG.beta(*((6, 2) if far else (2, 6)), n),
+    "regression:linear": lambda rng, n, far: line_data(rng, n, -1 if far else 1).rename(columns={"z": "x"}),
+    "gaussian_process:log_density": lambda rng, n, far: rng.beta(*((6, 2) if far else (2, 6)), n),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GALLERY)
-def test_the_gallery(name):
+def test_the_gallery(name, rng):
     file, function = name.split(":")
     model, draw = runpy.run_path(str(MODELS / f"{file}.py"))[function], GALLERY[name]
-    fitted = lk.Hypothesis(model).fit(draw(120, False))
-    assert lk.assign({"other": draw(30, True), "same": draw(30, False)}, fitted).confidence_set() == ["same"]
+    fitted = lk.Hypothesis(model).fit(draw(rng, 120, False))
+    assert lk.assign({"other": draw(rng, 30, True), "same": draw(rng, 30, False)}, fitted).confidence_set() == ["same"]
     assert len(fitted.sample(5)) == 5 and "Use" in model.__doc__
 
 

@@ -11,11 +11,16 @@ from scipy import stats
 
 import likeliest as lk
 
-RNG = np.random.default_rng(0)
-X = [RNG.normal(1, 2, 30), RNG.normal(2, 2, 45)]
-TABLES = [
-    pd.DataFrame({"y": x, "z": RNG.normal(size=len(x)), "k": RNG.integers(0, 2, len(x)), "note": "text"}) for x in X
-]
+
+def make_tables(rng):
+    values = [rng.normal(1, 2, 30), rng.normal(2, 2, 45)]
+    return values, [
+        pd.DataFrame({"y": x, "z": rng.normal(size=len(x)), "k": rng.integers(0, 2, len(x)), "note": "text"})
+        for x in values
+    ]
+
+
+X, TABLES = make_tables(np.random.default_rng(0))
 LOC = 1.0
 TABLE = np.array([1.0, 2.0])
 
@@ -81,36 +86,36 @@ def test_covariates_several_sites_and_indexing():
     np.testing.assert_allclose(lk.assign([t.astype({"k": float}) for t in TABLES], model).scores, expected)
 
 
-def test_vector_observations_and_matrix_covariates():
+def test_vector_observations_and_matrix_covariates(rng):
     def model(design, y=None):
         with numpyro.plate("rows", design.shape[0]):
             sample("y", dist.Normal(design @ jnp.ones((design.shape[1], 2)), 1).to_event(1), obs=y)
 
     for width in (1, 3):
-        tables = [{"design": RNG.normal(size=(n, width)), "y": RNG.normal(size=(n, 2))} for n in (3, 8)]
+        tables = [{"design": rng.normal(size=(n, width)), "y": rng.normal(size=(n, 2))} for n in (3, 8)]
         expected = [stats.norm.logpdf(t["y"], t["design"].sum(1, keepdims=True)).sum(1).mean() for t in tables]
         np.testing.assert_allclose(lk.assign(tables, model).scores, expected)
 
 
-def test_a_site_that_reads_another_sites_argument_is_simulated_from_its_draw():
+def test_a_site_that_reads_another_sites_argument_is_simulated_from_its_draw(rng):
     def model(y=None, z=None):
         sample("y", dist.Normal(z, 1), obs=y)
         sample("z", dist.Normal(50, 1), obs=z)
 
-    z = RNG.normal(50, 1, (2, 20))
-    summary = lk.assign([{"z": row, "y": row + RNG.normal(size=20)} for row in z], model).summary()
+    z = rng.normal(50, 1, (2, 20))
+    summary = lk.assign([{"z": row, "y": row + rng.normal(size=20)} for row in z], model).summary()
     chi_square = -40 * (summary.score + np.log(2 * np.pi))
     exact = 2 * np.minimum(stats.chi2.cdf(chi_square, 40), stats.chi2.sf(chi_square, 40))
     assert (abs(summary.typicality - exact) < 4 * summary.typicality_error).all()
 
 
 @pytest.mark.parametrize("n", [25, 6000])
-def test_typicality_uses_each_samples_own_covariates(n):
+def test_typicality_uses_each_samples_own_covariates(n, rng):
     def model(spread, y=None):
         sample("y", dist.Normal(0, spread), obs=y)
 
-    spreads = [RNG.uniform(1, 2, n), RNG.uniform(10, 200, n)]
-    tables = [{"spread": s, "y": RNG.normal(0, s)} for s in spreads]
+    spreads = [rng.uniform(1, 2, n), rng.uniform(10, 200, n)]
+    tables = [{"spread": s, "y": rng.normal(0, s)} for s in spreads]
     chi_square = [((t["y"] / t["spread"]) ** 2).sum() for t in tables]
     result = lk.assign(tables, model)
     spreads[0][:] = 1000  # the result must not see this

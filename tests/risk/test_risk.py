@@ -7,7 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpyro.distributions import Bernoulli, Exponential, Gamma, Normal, Poisson, StudentT
 from risk_cases import COUNTS, GAMMAS, REFERENCE_PROBLEMS, fisher, unknown_mean
@@ -17,7 +17,7 @@ import likeliest as lk
 from likeliest._risk.fisher import noncentral_chi_square
 
 ZEROS, EYE = np.zeros(3), np.eye(3)
-RNG = np.random.default_rng(0)
+PILOT = np.random.default_rng(0).normal(size=4100)
 
 
 def assert_right(result, truth, rtol=0.01):
@@ -33,8 +33,15 @@ def test_reference_table(shared, index):
     problem = *REFERENCE_PROBLEMS[index], sizes if len(sizes) > 1 else sizes[0]
     result = lk.risk(*problem)
     assert result.value == pytest.approx(row.risk, rel=1e-6 if result.method == "exact" else 0.05, abs=0)
-    if not np.isnan(row.paper_formula):
-        assert result.method == "exact"
+
+
+def test_the_papers_formula_in_the_reference_table(shared):
+    rows = pd.read_csv(shared / "reference/risks.csv", dtype={"n": str}).dropna(subset="paper_formula")
+    assert len(rows) > 3
+    for index, row in rows.iterrows():
+        sizes = [int(size) for size in row.n.split(";")]
+        problem = *REFERENCE_PROBLEMS[index], sizes if len(sizes) > 1 else sizes[0]
+        assert lk.risk(*problem).method == "exact"
         assert_right(lk.risk(*problem, method="saddlepoint"), row.risk)
         paper = lk.risk(*problem, method="asymptotic")
         assert (paper.value, paper.interval) == (pytest.approx(row.paper_formula, rel=1e-6, abs=0), (0, 1))
@@ -45,15 +52,15 @@ def test_normals_of_different_scales_give_the_f_law(ratio, first, second, dimens
     shape = np.zeros(dimension)
     log_truth = stats.f.logsf(ratio**2, first * dimension, second * dimension)
     result = lk.risk(Normal(shape), [Normal(shape, 0.7), Normal(shape, 0.7 * ratio)], [first, second])
-    if log_truth > -200:
-        assert_right(result, np.exp(log_truth))
+    assume(log_truth > -200)
+    assert_right(result, np.exp(log_truth))
 
 
 @given(st.floats(0.2, 20), st.floats(1.01, 4), st.integers(1, 2000))
 def test_gammas_give_the_beta_law(shape, ratio, n):
     truth = special.betainc(n * shape * ratio, n * shape, 0.5)
-    if truth > 1e-60:
-        assert_right(lk.risk(Exponential(), [Gamma(shape, 2), Gamma(shape * ratio, 2)], n), truth)
+    assume(truth > 1e-60)
+    assert_right(lk.risk(Exponential(), [Gamma(shape, 2), Gamma(shape * ratio, 2)], n), truth)
 
 
 @given(st.floats(0.05, 50), st.floats(1.01, 2), st.integers(1, 60), st.integers(1, 60), st.booleans())
@@ -62,8 +69,8 @@ def test_counts_of_any_sizes_with_ties_to_the_first(rate, ratio, n, m, best_firs
     bound = totals * n // m if best_first else -(-totals * n // m) - 1
     truth = stats.poisson.pmf(totals, m * rate * ratio) @ stats.poisson.sf(bound, n * rate)
     order = slice(None, None, 1 if best_first else -1)
-    if truth > 1e-60:
-        assert_right(lk.risk(COUNTS[0], [Poisson(rate), Poisson(rate * ratio)][order], [n, m][order]), truth, rtol=2e-4)
+    assume(truth > 1e-60)
+    assert_right(lk.risk(COUNTS[0], [Poisson(rate), Poisson(rate * ratio)][order], [n, m][order]), truth, rtol=2e-4)
 
 
 @pytest.mark.parametrize(("dimension", "distance", "n"), [(1, 0.3, 1), (1, 12, 1), (2, 3, 5000), (50, 0.01, 10**6)])
@@ -104,8 +111,8 @@ def test_noncentral_chi_square_far_out_and_with_many_degrees(x, k, shift):
     )
 
 
-def test_fifty_candidates_of_unequal_sizes_by_two_methods():
-    problem = *fisher(2, *np.linspace(0, 3, 50)), RNG.integers(1, 3000, 50)
+def test_fifty_candidates_of_unequal_sizes_by_two_methods(rng):
+    problem = *fisher(2, *np.linspace(0, 3, 50)), rng.integers(1, 3000, 50)
     assert_right(lk.risk(*problem, method="saddlepoint"), lk.risk(*problem).value)
 
 
@@ -116,7 +123,7 @@ def test_asymptotic_for_several_samples_is_a_normal_orthant():
     assert lk.risk(*fisher(1, *distances), sizes, method="asymptotic").value == pytest.approx(1 - right, rel=1e-4)
 
 
-def test_consistency_holds_but_the_papers_ratio_does_not():
+def test_consistency_holds_but_the_papers_ratio_does_not(rng):
     problem = fisher(1, 0, 2)
     exact, paper = (
         np.array([lk.risk(*problem, n, method).log_value for n in (5, 50, 500, 5000)])
@@ -124,7 +131,7 @@ def test_consistency_holds_but_the_papers_ratio_does_not():
     )
     assert (exact < -0.5 * np.array([5, 50, 500, 5000])).all()  # summable, so the rule errs finitely often
     assert (np.diff(paper - exact) > 1).all()
-    first, second = RNG.normal(0, 1, 2000), RNG.normal(0.7, 1, 2000)
+    first, second = rng.normal(0, 1, 2000), rng.normal(0.7, 1, 2000)
     assert {lk.assign([second[:n], first[:n]], Normal()).best for n in range(500, 2001, 100)} == {1}
 
 
@@ -158,10 +165,10 @@ def test_scores_without_variance_and_candidates_outside_the_support():
 
 
 @pytest.mark.parametrize(("degrees", "n"), [(3, 2000), (5, 1000), (12, 2000)])
-def test_heavy_tails_against_conditional_monte_carlo(degrees, n):
+def test_heavy_tails_against_conditional_monte_carlo(degrees, n, rng):
     # Given all but its largest square, the best sample loses with a known probability (Asmussen and Kroese).
-    squares = RNG.standard_t(degrees, (2000, n - 1)) ** 2
-    needed = np.maximum(RNG.noncentral_chisquare(n, 25 * n, 2000) - squares.sum(1), squares.max(1))
+    squares = rng.standard_t(degrees, (2000, n - 1)) ** 2
+    needed = np.maximum(rng.noncentral_chisquare(n, 25 * n, 2000) - squares.sum(1), squares.max(1))
     terms = 2 * n * stats.t.sf(np.sqrt(needed), degrees)
     result = lk.risk(Normal(), [StudentT(degrees), Normal(5)], n)
     assert result.meets_rtol
@@ -177,9 +184,9 @@ AGAINST_SIMULATION = {
     "an atom and a density": (Normal(), [dist.HurdleGamma(0.3, 2.0, 2.0), Normal(1, 1)], 5),
     "counts off any lattice": (Poisson(1), [Poisson(1.3), Poisson(1)], 4),
     "many counts": (Poisson(3), [Poisson(3), Poisson(4)], 40),
-    "pilots": (Normal(), [RNG.normal(size=40), RNG.normal(0.7, 1, 60)], [20, 7]),
+    "pilots": (Normal(), [PILOT[:40], 0.7 + PILOT[40:100]], [20, 7]),
     "pilots that tie": (Normal(), [[0, 1, 2], [0, 1, 3]], 3),
-    "a pilot and a law": (Normal(), [RNG.normal(size=4000), Normal(0.5)], 2),
+    "a pilot and a law": (Normal(), [PILOT[100:], Normal(0.5)], 2),
     "independent coordinates": (dist.Laplace(ZEROS), [dist.Logistic(ZEROS, 0.6), StudentT(3, np.arange(3) / 4)], 5),
     "correlated normals": (
         dist.MultivariateNormal(ZEROS, EYE + 0.5),
@@ -233,10 +240,10 @@ def test_a_simulation_without_errors_gives_a_bound_in_bounded_memory():
 @pytest.mark.parametrize(
     ("n", "rival", "indifference"), [(1, unknown_mean, 0), (200, unknown_mean, 0), (20, Normal(0.7), 0.1)]
 )
-def test_bayes_risk(n, rival, indifference):
-    means = RNG.normal(size=(2, 10**6))
+def test_bayes_risk(n, rival, indifference, rng):
+    means = rng.normal(size=(2, 10**6))
     means[1] = means[1] if rival is unknown_mean else 0.7
-    winner = RNG.noncentral_chisquare(n, n * means**2).argmin(0)
+    winner = rng.noncentral_chisquare(n, n * means**2).argmin(0)
     truth = np.mean(np.choose(winner, means**2) - (means**2).min(0) > 2 * indifference)
     result = lk.risk(Normal(), [unknown_mean, rival], n, indifference=indifference)
     assert result.value == pytest.approx(truth, abs=np.ptp(result.interval))

@@ -15,7 +15,6 @@ from scipy import stats
 
 import likeliest as lk
 
-RNG = np.random.default_rng(0)
 NORMAL = dist.Normal(0, 1)
 A, B = np.array([1.0, -2.0, 3.0, 0.0]), np.array([0.0, 1.0, -1.0])
 EXPECTED = [stats.norm.logpdf(A).mean(), stats.norm.logpdf(B).mean()]
@@ -64,7 +63,7 @@ def test_other_real_data(shared, file, by, value, hypothesis, peer):
         lambda x: x.astype(">f8"),
         lambda x: x.astype(object),
         lambda x: [Decimal(value) for value in x],
-        lambda x: pd.Series(x, index=RNG.permutation(len(x))),
+        lambda x: pd.Series(x, index=np.random.default_rng(0).permutation(len(x))),
         lambda x: pd.Series(x, dtype="Int64"),
         lambda x: pd.Series(x, dtype="category"),
         lambda x: pd.DataFrame({"x": x}, dtype="Float32"),
@@ -159,8 +158,8 @@ def test_bad_calls(call, error, message):
 
 
 @pytest.mark.parametrize("sizes", [[3, 50], [70_000, 5, 65_536], [262_160, 600_001]])
-def test_omitted_and_impossible_rows_at_every_length(sizes):
-    samples = [RNG.exponential(size=size + 3)[3:] for size in sizes] + [RNG.exponential(size=sizes[-1])]
+def test_omitted_and_impossible_rows_at_every_length(sizes, rng):
+    samples = [rng.exponential(size=size + 3)[3:] for size in sizes] + [rng.exponential(size=sizes[-1])]
     samples[0][[0, -1]] = np.nan
     samples[-1][[1, -2]] = -1
     summary = lk.assign(samples, dist.Exponential(), nan_policy="omit").summary()
@@ -182,34 +181,34 @@ def test_memory_does_not_grow_with_the_samples():
     assert peak < 30e6
 
 
-def test_the_first_of_scores_that_differ_by_rounding_wins():
+def test_the_first_of_scores_that_differ_by_rounding_wins(rng):
     for _ in range(100):
-        first, second = RNG.multinomial(30, np.ones(12) / 12, 2)
+        first, second = rng.multinomial(30, np.ones(12) / 12, 2)
         assert lk.assign([first, second], dist.Geometric(0.3)).best == 0
     assert lk.assign([[1e-4], [0.0]], NORMAL).best == 1
 
 
-def test_identical_constant_and_single_samples():
+def test_identical_constant_and_single_samples(rng):
     for twins in ([A, A], [[2.0] * 5] * 2, [[1.0], [1.0]]):
         result = lk.assign(twins, NORMAL)
         assert (result.best, result.confidence_set()) == (0, [0, 1])
         assert result.risk == pytest.approx(0.5)
     assert lk.assign([[0.0] * 30, [3.0] * 30], NORMAL).confidence_set() == [0]
-    for samples in ([[0.0], [3.0]], [[0.0], RNG.normal(5, 1e-3, 40)], [RNG.normal(size=40), [9.0]]):
+    for samples in ([[0.0], [3.0]], [[0.0], rng.normal(5, 1e-3, 40)], [rng.normal(size=40), [9.0]]):
         result = lk.assign(samples, NORMAL)
         assert result.risk > 0.01
         assert result.confidence_set() == [0, 1]
 
 
-def test_a_wild_sample_does_not_blur_the_others():
-    samples = [RNG.normal(0, 1, 50), RNG.normal(2, 1, 50)]
+def test_a_wild_sample_does_not_blur_the_others(rng):
+    samples = [rng.normal(0, 1, 50), rng.normal(2, 1, 50)]
     for wild in (1e3, 1e70, 1e120):
-        assert lk.assign([*samples, RNG.normal(0, wild, 50)], NORMAL).confidence_set() == [0]
+        assert lk.assign([*samples, rng.normal(0, wild, 50)], NORMAL).confidence_set() == [0]
 
 
 @pytest.mark.parametrize("outlier", [100, 1e6, 1e60, 1.3e154])
-def test_a_gross_outlier_does_not_make_its_sample_plausible(outlier):
-    result = lk.assign([RNG.normal(size=50), np.append(RNG.normal(size=49), outlier)], NORMAL)
+def test_a_gross_outlier_does_not_make_its_sample_plausible(outlier, rng):
+    result = lk.assign([rng.normal(size=50), np.append(rng.normal(size=49), outlier)], NORMAL)
     assert result.confidence_set() == [0]
     assert result.risk < 0.001
 

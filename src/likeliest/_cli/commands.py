@@ -103,22 +103,26 @@ def _choose(options: Namespace) -> Answer:
     return result.report(level), fields, lambda: plot(level=level)
 
 
+def _settings(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("criterion", "rtol", "indifference", "seed")}
+
+
 def _risk(options: Namespace) -> Answer:
     problem, sizes = _read_problem(options), options.n[0] if len(options.n) == 1 else options.n
-    result = lk.risk(*problem, sizes, options.method, options.rtol, options.indifference, options.seed)
+    result = lk.risk(*problem, sizes, options.method, **_settings(options))
     fields = vars(result) | {"expected_scores": result.expected_scores.to_dict()}
     return str(result), fields, lambda: _plot_up_to(2 * max(options.n), problem, options)
 
 
 def _sample_size(options: Namespace) -> Answer:
     problem = _read_problem(options)
-    n = lk.sample_size(*problem, options.risk, options.indifference, options.seed)
+    n = lk.sample_size(*problem, options.risk, **_settings(options))
     text = f"From {n} observations in each sample, the risk stays at or below {options.risk:g}."
     return text, {"n": n, "risk": options.risk}, lambda: _plot_up_to(1.5 * n, problem, options)
 
 
 def _plot_up_to(last: float, problem: tuple[Any, Any], options: Namespace) -> Any:
-    return lk.plot_risk(*problem, np.linspace(1, max(last, 10), 16).round(), options.indifference, options.seed)
+    return lk.plot_risk(*problem, np.linspace(1, max(last, 10), 16).round(), **_settings(options))
 
 
 def _strict(value: Any) -> Any:

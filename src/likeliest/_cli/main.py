@@ -16,6 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 _LAW = "a distribution, such as 'Normal(0, 1)', or a model, as FILE.py:NAME"
+_DISTANCES = ["energy", "stein", "kl", "ks"]
 _MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
 
 
@@ -57,11 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
     assign = add("assign", "find the sample that lies where the hypothesis's density is highest", True)
     closest = add("closest", "find the sample that is distributed most like the hypothesis", True)
-    for command, criteria in (
-        (assign, ["predictive", "posterior", "evidence"]),
-        (closest, ["energy", "stein", "kl", "ks"]),
-    ):
-        command.add_argument("--criterion", choices=criteria, default=criteria[0], help="(default: %(default)s)")
+    for command in (assign, closest):
         command.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
 
     risk = add("risk", "find how often assign picks the wrong sample", False)
@@ -75,14 +72,17 @@ def _parser() -> argparse.ArgumentParser:
             help="the laws behind the samples",
             **_MANY,
         )
+        command.add_argument("--rtol", type=float, default=0.05, help="the relative accuracy wanted (default: 0.05)")
         command.add_argument("--indifference", type=float, default=0.0, help="a gap in expected score that is no error")
     risk.add_argument(
         "-n", "--n", type=float, required=True, help="one sample size, or one for each candidate", **_MANY
     )
     methods = ["auto", "exact", "saddlepoint", "simulate", "asymptotic"]
     risk.add_argument("--method", choices=methods, default="auto", help="(default: auto)")
-    risk.add_argument("--rtol", type=float, default=0.05, help="the relative accuracy wanted (default: 0.05)")
     sample_size.add_argument("--risk", type=float, default=0.01, help="the target (default: 0.01)")
+    for command in (assign, closest, risk, sample_size):
+        criteria = _DISTANCES if command is closest else ["predictive", "posterior", "evidence", *_DISTANCES]
+        command.add_argument("--criterion", choices=criteria, default=criteria[0], help="(default: %(default)s)")
     return parser
 
 
