@@ -181,7 +181,7 @@ def test_typicality_draws_one_parameter_for_each_sample(rng):
         assert row.typicality == pytest.approx(2 * min(tail, 1 - tail), abs=4 * row.typicality_error)
 
 
-def test_draws_in_every_form_and_deterministic_sites():
+def test_draws_in_every_form_and_deterministic_sites(rng):
     table, new = line_data(rng, 40, 1), line_data(rng, 7, 1)
     mcmc = MCMC(lk.PCN(regression), num_warmup=100, num_samples=600, progress_bar=False)
     mcmc.run(jax.random.key(0), table.z.values, table.y.values)
