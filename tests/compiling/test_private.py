@@ -1,5 +1,8 @@
 """One test for each private name of JAX or NumPyro that the library uses."""
 
+import re
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,3 +49,9 @@ def test_sites_inside_scan():
 
 def test_without_validation():
     assert private.without_validation(dist.Exponential(validate_args=True)).log_prob(-1.0) == 1
+
+
+def test_no_other_file_uses_a_private_name():
+    names = re.compile(r"jax\._src|jax\.core\b|take_current_trace|\b_validate_args|_MixtureBase|_control_flow_done")
+    files = Path(private.__file__).parents[1].rglob("*.py")
+    assert {file.name for file in files if names.search(file.read_text())} == {"private.py"}

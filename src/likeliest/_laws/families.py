@@ -5,6 +5,7 @@ Each needs to be right only on the closed support; ``safe.log_density`` masks th
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +15,6 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import i0e, ndtr, ndtri
 
 from likeliest._laws import saddle
-from likeliest._laws.saddle import times
 from likeliest._laws.supports import is_discrete, only_where
 from likeliest._laws.tails import TRUNCATED, log_mass, log_tails
 
@@ -23,6 +23,7 @@ FORMULAS: dict[type, Formula] = {}
 CENSORED = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
 _LARGEST_WRITTEN_OUT = 16
 _TORUS_CELLS = 512
+_LARGEST_LOGIT = 300.0
 
 
 def formula_of(*families: type) -> Callable[[Formula], Formula]:
@@ -33,6 +34,11 @@ def formula_of(*families: type) -> Callable[[Formula], Formula]:
         return formula
 
     return register
+
+
+def _times(count: Array, log_chance: Array) -> Array:
+    """A product in which no occurrences of an impossible event count for nothing."""
+    return count * jnp.where((count == 0) & jnp.isinf(log_chance), 0.0, log_chance)
 
 
 def _log_chances(d: Any, probs: str = "probs", logits: str = "logits") -> tuple[Array, Array]:
@@ -87,7 +93,7 @@ def _pareto(d: Any, x: Array) -> Array:
 @formula_of(dist.Weibull)
 def _weibull(d: Any, x: Array) -> Array:
     log_z = jnp.log(x / d.scale)
-    return jnp.log(d.concentration / d.scale) + times(d.concentration - 1, log_z) - jnp.exp(d.concentration * log_z)
+    return jnp.log(d.concentration / d.scale) + _times(d.concentration - 1, log_z) - jnp.exp(d.concentration * log_z)
 
 
 @formula_of(dist.Levy)
@@ -101,7 +107,7 @@ def _dagum(d: Any, x: Array) -> Array:
     log_z, power = jnp.log(x / d.scale), d.sharpness * d.concentration
     slope = jnp.where(log_z < 0, power - 1, -d.sharpness - 1)
     bend = nn.softplus(d.sharpness * jnp.where(log_z < 0, log_z, -log_z))
-    return jnp.log(power / d.scale) + times(slope, log_z) - (d.concentration + 1) * bend
+    return jnp.log(power / d.scale) + _times(slope, log_z) - (d.concentration + 1) * bend
 
 
 @formula_of(dist.DoublyTruncatedPowerLaw)
@@ -111,7 +117,7 @@ def _bounded_power(d: Any, x: Array) -> Array:
     is_level = decay * span < 1e-6
     steep = jnp.where(is_level, 1.0, decay)
     log_area = jnp.where(is_level, jnp.log(span) - decay * span / 2, nn.log1mexp(steep * span) - jnp.log(steep))
-    return times(d.alpha, jnp.log(x / heavy_end)) - (jnp.log(heavy_end) + log_area)
+    return _times(d.alpha, jnp.log(x / heavy_end)) - (jnp.log(heavy_end) + log_area)
 
 
 @formula_of(dist.TruncatedPolyaGamma)
@@ -133,7 +139,7 @@ def _beta(d: Any, x: Array) -> Array:
 @formula_of(dist.Kumaraswamy)
 def _kumaraswamy(d: Any, x: Array) -> Array:
     a, b, log_x = d.concentration1, d.concentration0, jnp.log(x)
-    return jnp.log(a * b) + times(a - 1, log_x) + times(b - 1, nn.log1mexp(-a * log_x))
+    return jnp.log(a * b) + _times(a - 1, log_x) + _times(b - 1, nn.log1mexp(-a * log_x))
 
 
 @formula_of(dist.Dirichlet)
@@ -310,41 +316,55 @@ def _bernoulli(d: Any, x: Array) -> Array:
     return jnp.where(x == 1, *_log_chances(d))
 
 
+def _of_trials(formula: Callable[[Array, Array], Array], d: Any, successes: Array, failures: Array) -> Array:
+    """A formula of the chances of success and failure. What lies beyond the largest logit is added in logs."""
+    if "logits" not in d.arg_constraints:
+        return formula(d.probs, 1 - d.probs)
+    logits = jnp.clip(d.logits, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    excess, odds = d.logits - logits, jnp.exp(logits)
+    beyond = _times(jnp.where(excess < 0, successes, -failures), excess)
+    return formula(*_chances(odds, 1.0)) + beyond
+
+
+def _chances(odds_for: Array | float, odds_against: Array | float) -> tuple[Array, Array]:
+    return jnp.divide(odds_for, odds_for + odds_against), jnp.divide(odds_against, odds_for + odds_against)
+
+
 @formula_of(dist.BinomialProbs, dist.BinomialLogits)
 def _binomial(d: Any, x: Array) -> Array:
-    return saddle.binomial(d.total_count * 1.0, x, *_log_chances(d))
+    return _of_trials(partial(saddle.binomial, x, d.total_count * 1.0), d, x, d.total_count - x)
 
 
 @formula_of(dist.GeometricProbs, dist.GeometricLogits)
 def _geometric(d: Any, x: Array) -> Array:
     success, failure = _log_chances(d)
-    return success + times(x, failure)
+    return success + _times(x, failure)
 
 
 @formula_of(dist.GammaPoisson, dist.NegativeBinomialLogits)
 def _negative_binomial(d: Any, x: Array) -> Array:
+    formula = partial(saddle.negative_binomial, x, d.concentration)
     if isinstance(d, dist.NegativeBinomialLogits | dist.NegativeBinomialProbs):
-        return saddle.negative_binomial(d.concentration, jnp.subtract(*_log_chances(d)), x)
-    return saddle.negative_binomial(d.concentration, -jnp.log(d.rate), x)
+        return _of_trials(formula, d, x, d.concentration)
+    return formula(*_chances(1 / jnp.asarray(d.rate), 1.0))
 
 
 @formula_of(dist.BetaBinomial)
 def _beta_binomial(d: Any, x: Array) -> Array:
     """Two negative binomial counts, given their total. Any odds serve; those that make it likely do not cancel."""
     a, b, total = d.concentration1, d.concentration0, d.total_count
-    log_odds = lax.stop_gradient(jnp.log((total + 1) / (a + b)))
-    parts = saddle.negative_binomial(a, log_odds, x) + saddle.negative_binomial(b, log_odds, total - x)
-    return parts - saddle.negative_binomial(a + b, log_odds, total)
+    chances = lax.stop_gradient(_chances(total + 1.0, a + b))
+    parts = saddle.negative_binomial(x, a, *chances) + saddle.negative_binomial(total - x, b, *chances)
+    return parts - saddle.negative_binomial(total, a + b, *chances)
 
 
 @formula_of(dist.BetaNegativeBinomial)
 def _beta_negative_binomial(d: Any, x: Array) -> Array:
     """Likelihood times prior over posterior, at the posterior's mean."""
     a, b = d.concentration1, d.concentration0
-    log_odds = lax.stop_gradient(jnp.log((a + x) / (b + d.n)))
-    chances = nn.sigmoid(log_odds), nn.sigmoid(-log_odds)
+    chances = lax.stop_gradient(_chances(a + x, b + d.n))
     update = saddle.beta(a, b, *chances) - saddle.beta(a + x, b + d.n, *chances)
-    return saddle.negative_binomial(d.n, log_odds, x) + update
+    return saddle.negative_binomial(x, d.n, *chances) + update
 
 
 @formula_of(dist.CategoricalProbs, dist.CategoricalLogits)
@@ -357,14 +377,16 @@ def _categorical(d: Any, x: Array) -> Array:
 
 @formula_of(dist.MultinomialProbs, dist.MultinomialLogits)
 def _multinomial(d: Any, x: Array) -> Array:
-    total = jnp.asarray(d.total_count, float)
-    return saddle.share(total[..., None], log_class_chances(d), x).sum(-1) - saddle.poisson(total, total)
+    total, log_chances = jnp.asarray(d.total_count, float), log_class_chances(d)
+    within = jnp.maximum(log_chances, -_LARGEST_LOGIT)
+    parts = saddle.poisson(total[..., None] * jnp.exp(within), x) + _times(x, log_chances - within)
+    return parts.sum(-1) - saddle.poisson(total, total)
 
 
 @formula_of(dist.DirichletMultinomial)
 def _dirichlet_multinomial(d: Any, x: Array) -> Array:
     """As the beta-binomial."""
-    a, total = d.concentration, jnp.asarray(d.total_count, float)
-    log_odds = lax.stop_gradient(jnp.log((total + 1) / a.sum(-1)))
-    parts = saddle.negative_binomial(a, log_odds[..., None], x)
-    return parts.sum(-1) - saddle.negative_binomial(a.sum(-1), log_odds, total)
+    total, weight = jnp.asarray(d.total_count, float)[..., None], d.concentration.sum(-1, keepdims=True)
+    chances = lax.stop_gradient(_chances(total + 1, weight))
+    parts = saddle.negative_binomial(x, d.concentration, *chances)
+    return parts.sum(-1) - saddle.negative_binomial(total, weight, *chances)[..., 0]

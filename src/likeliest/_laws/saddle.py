@@ -12,13 +12,7 @@ from jax import Array
 
 _SHIFT = 10
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
-_LEAST_LOG_CHANCE = -600.0
 _AGAINST_UNDERFLOW = 2.0**600
-
-
-def times(count: Array, log_chance: Array) -> Array:
-    """A product in which no occurrences of an impossible event count for nothing."""
-    return count * jnp.where((count == 0) & jnp.isinf(log_chance), 0.0, log_chance)
 
 
 @jax.jit
@@ -47,26 +41,19 @@ def poisson(mean: Array, count: Array) -> Array:
     return jnp.where(count == 0, -mean, gamma(count + 1.0, 1.0, mean))
 
 
-def share(total: Array, log_chance: Array, count: Array) -> Array:
-    """One class's part in a multinomial log probability, which is their sum less ``poisson(total, total)``."""
-    is_remote = log_chance < _LEAST_LOG_CHANCE
-    mean = total * jnp.exp(jnp.where(is_remote, _LEAST_LOG_CHANCE, log_chance))
-    return poisson(mean, count) + times(count, jnp.where(is_remote, log_chance - _LEAST_LOG_CHANCE, 0.0))
+def binomial(successes: Array, total: Array, success: Array, failure: Array) -> Array:
+    """The log probability of so many successes. Both chances are given, since either may be too near 1 to tell."""
+    value = poisson(total * success, successes) + poisson(total * failure, total - successes) - poisson(total, total)
+    # A hurdle divides by 1 less the probability of 0, so it needs every digit of that.
+    log_failure = -jnp.log1p(success / jnp.where(failure > 0, failure, 1.0))
+    return jnp.where((successes == 0) & (failure > 0), total * log_failure, value)
 
 
-def binomial(total: Array, successes: Array, log_success: Array, log_failure: Array) -> Array:
-    """The log probability of so many successes."""
-    failures = total - successes
-    value = share(total, log_success, successes) + share(total, log_failure, failures) - poisson(total, total)
-    is_one_sided = (successes == 0) | (failures == 0)  # only then can it be near 0, where each digit counts
-    return jnp.where(is_one_sided, times(successes, log_success) + times(failures, log_failure), value)
-
-
-def negative_binomial(size: Array, log_odds: Array, count: Array) -> Array:
-    """The log probability of ``count`` successes before ``size`` failures."""
-    total, log_failure = size + count, jax.nn.log_sigmoid(-log_odds)
-    value = share(total, jax.nn.log_sigmoid(log_odds), count) + gamma(size, jnp.exp(log_failure), total)
-    return jnp.where(count == 0, size * log_failure, value - gamma(total, 1.0, total))
+def negative_binomial(successes: Array, failures: Array, success: Array, failure: Array) -> Array:
+    """The log probability of so many successes before so many failures."""
+    total, log_failure = successes + failures, -jnp.log1p(success / failure)
+    value = poisson(total * success, successes) + gamma(failures, 1.0, total * failure) - poisson(total, total)
+    return jnp.where(successes == 0, failures * log_failure, value + log_failure)
 
 
 def beta(a: Array, b: Array, x: Array, rest: Array) -> Array:
