@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from likeliest._data.rows import Columns, Shape
+from likeliest._data.weights import repeated
 from likeliest._laws.family import RowSampler
 from likeliest._laws.law import Law
 from likeliest._laws.model import dependences
@@ -41,6 +42,14 @@ class Belief:
             return ()
         return (f"The hypothesis's posterior draws have not converged: {'; '.join(self.problems)}.",)
 
+    def counting(self, column: str) -> "Belief":
+        """The same belief, with the example's rows repeated as its ``column`` says, for a model without that column."""
+        if not self.example or column not in self.example:
+            return self
+        rows = repeated(self.example, self.example[column].ravel())
+        # Draws whose reference cannot be written out are used as they are, like a user's own.
+        return Belief(**vars(self) | {"example": rows or self.example, "is_fitted": self.is_fitted and bool(rows)})
+
     def applied_to(self, law: Law) -> Law:
         """The model's law, as read, with the example's covariates and the draws."""
         family = law.model
@@ -65,7 +74,7 @@ class Belief:
                 f"{name!r} is a numpyro.param, which has one value and no posterior. "
                 "Set it with numpyro.handlers.substitute(model, params), and leave it out of the draws."
             )
-        absent = [name for name in arguments(self.model) if name not in law.columns]
+        absent = [name for name in arguments(reading.model) if name not in law.columns]
         if absent and not self.is_fitted:  # an argument that is left at its default can switch a term off
             sites = dependences(reading, law.parameters)
             unused = {name for name in law.parameters if not any(name in own for own in sites.values())}

@@ -1,7 +1,7 @@
 """A hypothesis that is known only up to its parameters."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from numpyro.infer import MCMC
 from likeliest._data.checks import check_choice, check_count
 from likeliest._data.rows import Columns, join, length
 from likeliest._data.samples import is_table
+from likeliest._data.weights import MOST_REPEATED, repeated
 from likeliest._hypothesis.belief import Belief
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.pool import Pool, log_predictive
@@ -96,6 +97,7 @@ class Hypothesis(Belief):
         seed: Seed = 0,
         *,
         nan_policy: str = "raise",
+        weights: Hashable = None,
         kernel: str = "auto",
         num_warmup: int = 500,
         num_samples: int = 1000,
@@ -104,11 +106,12 @@ class Hypothesis(Belief):
     ) -> "Hypothesis":
         """A new hypothesis whose parameters have their posterior given ``reference``, which is one sample.
 
+        ``weights`` names a column of counts, and the result is that of the table with its rows repeated.
         The other arguments are those of :func:`sample_posterior`. Fitting a fitted hypothesis adds to its reference.
         """
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
         settings = read_settings(kernel, num_warmup, num_samples, num_chains, 1, progress_bar)
-        rows, order, law = _read_reference(self, reference, "Reference", omit=nan_policy == "omit")
+        rows, order, law = _read_reference(self, reference, "Reference", nan_policy == "omit", weights)
         family = require_fittable(law)
         rows = join([family.reference, rows]) if family.reference else rows
         attempt = best_attempt(
@@ -166,17 +169,30 @@ def require_fittable(law: Law) -> Family:
     return law.model
 
 
-def _read_one(belief: Belief, sample: Any, name: str, omit: bool | None = None) -> tuple[Columns, Law]:
+def _read_one(
+    belief: Belief, sample: Any, name: str, omit: bool | None = None, weights: Hashable = None
+) -> tuple[Columns, Law]:
     require_float64()
-    (rows,), law = read_samples([sample], [name], belief, omit=omit)
-    return rows.checked().columns, law
+    (rows,), law = read_samples([sample], [name], belief, omit=omit, weights=weights, keeps_scale=True)
+    rows = rows.checked()
+    columns = rows.columns if rows.weights is None else repeated(rows.columns, rows.weights)
+    if columns is None:
+        raise ValueError(
+            f"{name} needs whole counts in {weights!r} that add up to at most {MOST_REPEATED:,}. For others, make the "
+            f"column an argument of the model, and observe under numpyro.handlers.scale(scale={weights})."
+        )
+    rows.require_some(length(columns))
+    return columns, law
 
 
-def _read_reference(belief: Belief, sample: Any, name: str, omit: bool) -> tuple[Columns, list[Any], Law]:
+def _read_reference(
+    belief: Belief, sample: Any, name: str, omit: bool, weights: Hashable = None
+) -> tuple[Columns, list[Any], Law]:
     """A copy of the rows, the order of the columns if they make up one vector, and the law."""
-    rows, law = _read_one(belief, sample, name, omit)
+    rows, law = _read_one(belief, sample, name, omit, weights)
     is_vector = is_table(sample) and not any(column in sample for column in arguments(belief.model))
-    return {key: column.copy() for key, column in rows.items()}, list(sample) if is_vector else [], law
+    order = [column for column in sample if column != weights] if is_vector else []
+    return {key: column.copy() for key, column in rows.items()}, order, law
 
 
 def warn_if_rough(errors: np.ndarray, stacklevel: int) -> None:

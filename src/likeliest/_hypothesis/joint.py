@@ -10,6 +10,7 @@ import numpy as np
 from numpyro import handlers
 
 from likeliest._data.rows import Columns, length
+from likeliest._data.weights import runs
 from likeliest._laws.family import Family
 from likeliest._laws.model import dependences
 from likeliest._laws.protocol import Parameters
@@ -42,10 +43,11 @@ class Prior(Posterior):
 
     def given(self, rows: Columns, is_reference: bool = False) -> Posterior:
         """The posterior. The model need not be traced again unless a reference leaves no easy start."""
+        rows, repeats = runs(rows)  # so that a table of frequencies costs no more than its own rows
         count = length(rows)
         padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
-        is_real = np.arange(size_class(count)) < count
-        term = _OfRows(self.family.density, padded, is_real, tuple(self.family.parameters))
+        weights = np.pad(repeats.astype(float), (0, size_class(count) - count))
+        term = _OfRows(self.family.density, padded, weights, tuple(self.family.parameters))
         whole_model = (
             functools.partial(self.family.reading.call, jax.tree.map(jnp.asarray, rows)) if is_reference else None
         )
@@ -57,7 +59,7 @@ class Prior(Posterior):
 class _OfRows:
     density: Any
     rows: Columns
-    is_real: np.ndarray
+    weights: np.ndarray
     names: tuple[str, ...] = field(metadata={"static": True})
 
     @property
@@ -65,4 +67,5 @@ class _OfRows:
         return self.density.one_row.calls_python
 
     def __call__(self, values: Parameters) -> jax.Array:
-        return jnp.where(self.is_real, self.density({name: values[name] for name in self.names}, self.rows), 0.0).sum()
+        log_densities = self.density({name: values[name] for name in self.names}, self.rows)
+        return jnp.where(self.weights > 0, self.weights * log_densities, 0.0).sum()

@@ -10,10 +10,12 @@ import pandas as pd
 
 from likeliest._data.rows import Columns, Rows, Shape, length
 from likeliest._data.samples import fit_shape, grouping_columns, is_table, labelled, names_of, read_arrays
+from likeliest._data.weights import as_weights, read_weights
 from likeliest._hypothesis.belief import Belief
 from likeliest._laws.binding import bind_columns, probe_rows
 from likeliest._laws.distribution import VALUE, read_distribution
 from likeliest._laws.evaluate import row_width
+from likeliest._laws.frequencies import scale_column, without_scale
 from likeliest._laws.law import Law
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
@@ -75,10 +77,24 @@ def read_law(law: Any, hint: Shape | None = None) -> Law:
 
 
 def read_samples(
-    samples: Sequence[Any], names: Sequence[str], law: Any, ignored: Sequence[Hashable] = (), omit: bool | None = None
+    samples: Sequence[Any],
+    names: Sequence[str],
+    law: Any,
+    ignored: Sequence[Hashable] = (),
+    omit: bool | None = None,
+    weights: Hashable = False,
+    keeps_scale: bool = False,
 ) -> tuple[list[Rows], Law]:
-    """Samples without their ``ignored`` columns, and the law of such rows. ``omit`` allows for missing values."""
-    belief = as_belief(law)
+    """Samples without their ``ignored`` columns, and the law of such rows. ``omit`` allows for missing values.
+
+    ``weights`` is the user's: a column of frequencies, or None. It is False where users are not offered that.
+    Otherwise a column that is the model's scale gives weights too, and the law is that of a row that counts once,
+    unless it ``keeps_scale``.
+    """
+    if not isinstance(weights, Hashable):
+        raise TypeError(f"weights must be the name of a column of the samples, not {type(weights).__name__}.")
+    belief, has_weights = as_belief(law), weights is not None and weights is not False
+    ignored = [*ignored, weights] if has_weights else ignored
     is_distribution = isinstance(belief.model, dist.Distribution)
     if is_distribution:
         tables = [{VALUE: array} for array in read_arrays(samples, names, ignored)]
@@ -91,15 +107,27 @@ def read_samples(
         if name not in tables[0]:
             raise ValueError(f"{names[0]} has no column {name!r}, which the hypothesis's reference data have. Add it.")
         fit_shape(tables[0][name], column.shape[1:], names[0])
+    counts: list[Any] = [None] * len(tables)
+    if has_weights:
+        counts = [read_weights(own, weights, size, name, omit) for own, size, name in zip(samples, sizes, names)]
     if is_distribution:
         law = _read_distribution(belief.model, tuple(tables[0][VALUE].shape[1:]))
     else:
-        law = belief.applied_to(read_model(belief.model, probe_rows(tables, names)))
+        law = read_model(belief.model, probe_rows(tables, names))
+        scale = None if weights is False else scale_column(law)
+        if scale and scale == weights:  # it must not count twice
+            counts = [None] * len(tables)
+        if scale and not keeps_scale:
+            for index, (table, size, name) in enumerate(zip(tables, sizes, names)):
+                own = as_weights(table.pop(scale), scale, size, name, omit)
+                counts[index] = own if counts[index] is None else own * counts[index]
+            law, belief = read_model(without_scale(law, scale), probe_rows(tables, names)), belief.counting(scale)
+        law = belief.applied_to(law)
     for column, shape in law.columns.items():
         for table, name in zip(tables, names):
             if table[column].shape[1:] != shape:
                 table[column] = fit_shape(table[column], shape, name)
-    return [Rows(table, size, name, omit) for table, size, name in zip(tables, sizes, names)], law
+    return [Rows(*own, omit, weights=count) for *own, count in zip(tables, sizes, names, counts)], law
 
 
 def coordinate_names(sample: Any, ignored: Sequence[Hashable], hypothesis: Any, law: Law) -> list[str]:

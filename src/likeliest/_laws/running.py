@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,13 @@ def arguments(model: Model) -> dict[str, inspect.Parameter]:
 def model_name(model: Model) -> str:
     """What errors call the model."""
     return repr(getattr(model, "__name__", None) or getattr(getattr(model, "func", None), "__name__", "model"))
+
+
+def standing_for(model: Model, wrapper: Any, without: Collection[str] = ()) -> Model:
+    """``wrapper``, which takes keywords, with the name and the arguments of ``model``."""
+    kept = [p.replace(kind=p.KEYWORD_ONLY) for name, p in arguments(model).items() if name not in without]
+    wrapper.__name__, wrapper.__signature__ = model_name(model).strip("'"), inspect.Signature(kept)
+    return wrapper
 
 
 class _Fill(Messenger):
