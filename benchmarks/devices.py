@@ -27,7 +27,7 @@ def assigning(hypothesis):
 
 
 def simulating(hypothesis, candidates, n):
-    return lambda: lambda: lk.risk(hypothesis, candidates, n, method="simulate", rtol=0.1)
+    return lambda: lambda: lk.risk(hypothesis, candidates, n, method="simulate", rtol=0.1, progress_bar=False)
 
 
 def location_scale(y):
@@ -66,7 +66,7 @@ def without_materialise():
     with contextlib.ExitStack() as stack:
         original = compiling.materialise
         for name, module in list(sys.modules.items()):
-            if name.startswith("likeliest._") and getattr(module, "materialise", None) is original:
+            if name.startswith("likeliest.") and "_" in name and getattr(module, "materialise", None) is original:
                 stack.enter_context(mock.patch.object(module, "materialise", lambda compute, always: compute()))
         yield
 

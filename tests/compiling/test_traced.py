@@ -25,7 +25,7 @@ def test_a_snapshot_keeps_what_it_read_and_new_numbers_share_its_code(monkeypatc
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     weights[1] = 4
     with compilations() as seen:
-        assert [value_and_slopes(each, 1.0)[0] for each in (first, trace(function, 0.0))] == [6, 15]
+        assert [float(value_and_slopes(each, 1.0)[0]) for each in (first, trace(function, 0.0))] == [6, 15]
     assert not seen
 
 

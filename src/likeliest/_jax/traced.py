@@ -16,7 +16,6 @@ from jax.extend import core
 
 from likeliest._jax.indices import any_marked, marking_step, marks_as_nan
 from likeliest._jax.jaxprs import Step, apply_equation, run_equations, within
-from likeliest._jax.jaxprs import run_jaxpr as run_jaxpr
 from likeliest._jax.private import rule_source
 
 _PURE_REARRANGEMENTS = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
