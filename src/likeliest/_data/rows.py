@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_MOST_REPEATED = 10**8
+
 Shape = tuple[int, ...]
 Columns = dict[str, Any]
 """Arrays of numbers by column name, with rows on the first axis. Compiled code takes them in float64."""
@@ -103,6 +105,19 @@ class Rows:
             units=None if self.units is None else units,
             weights=None if self.weights is None else self.weights[pieces],
         )
+
+    def repeated(self) -> "Rows":
+        """Each row as many times as its weight, for work that cannot weigh rows."""
+        if self.weights is None:
+            return self
+        self.checked()  # so that an error gives the user's own row
+        if (self.weights % 1).any() or self.weights.sum() > _MOST_REPEATED:
+            raise ValueError(
+                f"{self.name} has weights that are fractions or sum to more than {_MOST_REPEATED:,}, so its rows cannot "
+                "be repeated. Use the criterion 'predictive' or a RowMean, which weigh the rows instead."
+            )
+        chosen = np.arange(self.size).repeat(self.weights.astype(int))
+        return dataclasses.replace(self, columns=take(self.read(slice(None)), chosen), size=len(chosen), weights=None)
 
     def require_some(self, complete: int) -> None:
         if not complete:

@@ -43,3 +43,8 @@ def without_validation(distribution: Any) -> Any:
     unchecked = copy.copy(distribution)
     unchecked._validate_args = False
     return unchecked
+
+
+def mask_of(distribution: MaskedDistribution) -> Any:
+    """Where a masked distribution counts."""
+    return distribution._mask

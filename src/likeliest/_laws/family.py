@@ -96,6 +96,9 @@ class Family:
     reference: Columns | None = None
     """The rows that the draws were fitted to, if they are known."""
 
+    fixed: Parameters = field(default_factory=dict)
+    """The values of parameters that are no longer uncertain."""
+
     @property
     def has_known_density(self) -> bool:
         """Whether the parameters' density is known, which it is not behind a user's own draws."""

@@ -65,10 +65,11 @@ class Law:
             family.density if isinstance(family.density, str) else "",
         )
         law = cls(columns, Partial(_undefined), sampler, covariates, None, lacks_constant, None, family, None, why)
-        return law if family.parameters else dataclasses.replace(law.given({}), family=family)
+        return law if family.parameters else law.given({})
 
     @classmethod
     def of_pilot(cls, rows: Rows) -> "Law":
+        rows = rows.repeated()
         columns = {name: column.shape[1:] for name, column in rows.columns.items()}
         sampler, why = Partial(_resample, rows.columns), "A pilot sample has no density."
         return cls(columns, Partial(_undefined), lambda: sampler, pilot=rows, why_no_density=why)
@@ -108,12 +109,12 @@ class Law:
         """The law at one value of the parameters."""
         if self.family is None:
             return self
-        family = self.family
+        family, parameters = self.family, self.family.fixed | parameters
         return dataclasses.replace(
             self,
             log_density=Partial(_undefined) if self.why_no_density else Partial(_apply, family.density, parameters),
             sampler=lambda: Partial(_apply, available(family.row_sampler), parameters),
-            family=None,
+            family=dataclasses.replace(family, parameters={}, draws=None, reference=None, fixed=parameters),
         )
 
     def knowing(self, draws: Parameters, reference: Columns | None = None) -> "Law":

@@ -104,6 +104,11 @@ def _read(reading: Reading, probe: Columns) -> Law:
     if flat := (reading.masked & weighted) - reading.flat:
         reading.flat.update(flat)
         one_row = trace(reading.terms, parameters, reading.example(1), check_indices=True)
+    for name in reading.masked & reading.hidden.keys() - reading.discrete:
+        if any(name in sources for site, sources in term_sources.items() if site != name):
+            latent_values = (
+                f"Other sites of {reading.name} use the values that {name!r} imputes. Pass NaN for them instead."
+            )
     additive = sites_for_each_row(reading, one_row, parameters, probe, covariates, of_data)
     counted = (*observed, *(site for site in factors if site in additive or not term_sources[site]))
     casts = tuple((name, kind) for name, kind in reading.types.items() if kind is not float)
@@ -170,6 +175,9 @@ def _find_latents(reading: Reading, probe: Columns) -> tuple[Reading, Parameters
 def _combinations(reading: Reading, hidden: dict[str, Any], lists: Columns) -> Columns | str:
     options: dict[str, list[Any]] = {}
     for name, shape in hidden.items():
+        if name.endswith("_unobserved") and name not in lists:  # what obs_mask imputes has no part in a row's density
+            options[name] = [np.ones(shape)]
+            continue
         count = len(lists[name]) ** math.prod(shape) if name in lists else math.inf
         if count * math.prod(map(len, options.values())) > _MOST_LATENT_VALUES:
             return (

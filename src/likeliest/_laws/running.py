@@ -78,6 +78,11 @@ def site_log_density(site: Site) -> jax.Array:
     return value if site["scale"] is None else jnp.where(site["scale"] == 0, 0.0, site["scale"] * value)
 
 
+def _has_value(site: Site) -> bool:
+    """An interval is not an observed value, and its ends may come from two columns."""
+    return not isinstance(safe.unwrap(site["fn"]), dist.Unit | dist.IntervalCensoredDistribution)
+
+
 def _is_masked(site: Site) -> bool:
     return isinstance(safe.unwrap(site["fn"], masks=False), dist.MaskedDistribution)
 
@@ -129,6 +134,8 @@ class Reading:
 
     masked: set[str] = field(default_factory=set)
     """The sites that have been seen under a mask."""
+    discrete: set[str] = field(default_factory=set)
+    """Those of them that are discrete latents of a row."""
     flat: set[str] = field(default_factory=set)
     """The masked latents of a row whose mask is obeyed. The others have their law whether or not they are masked."""
 
@@ -170,9 +177,12 @@ class Reading:
         sites = {name: site for name, site in sites.items() if site["is_observed"] or name in self.hidden}
         terms = {name: site_log_density(site) for name, site in sites.items()}
         self.masked.update(name for name, site in sites.items() if _is_masked(site))
-        for name in sorted(self.masked & self.hidden.keys() - self.flat):
-            terms[name] = _without_mask(sites[name])
+        masked_latents = sorted(self.masked & self.hidden.keys())
+        self.discrete.update(name for name in masked_latents if safe.is_discrete(sites[name]["fn"]))
+        for name in masked_latents:
+            if name not in self.flat:
+                terms[name] = _without_mask(sites[name]) if name in self.discrete else jnp.zeros(rows[name].shape)
         self.unnormalised.update(
             name for name, site in sites.items() if site["scale"] is not None or safe.lacks_constant(site["fn"])
         )
-        return terms, {name: jnp.asarray(site["value"]) for name, site in sites.items() if not is_factor(site)}
+        return terms, {name: jnp.asarray(site["value"]) for name, site in sites.items() if _has_value(site)}
