@@ -1,26 +1,25 @@
 """The Bayes and minimax rules for one observation."""
 
 import dataclasses
-from collections.abc import Mapping
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likeliest._data.rows import Shape
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest._laws.protocol import CannotSimulate
-from likeliest._matching.arguments import read_loss, read_prior
-from likeliest._matching.gaussian import Linear
+from likeliest._matching.gaussian import Discriminants
 from likeliest._matching.measure import common_kind
 from likeliest._matching.minimax import find_minimax
 from likeliest._matching.observations import Observations
-from likeliest._matching.populations import Populations, read_populations
+from likeliest._matching.populations import GivenPopulations, PopulationLaws
+from likeliest._matching.rates import rate_calculator
 from likeliest._matching.result import ErrorRates, error_rates
-from likeliest._matching.rule import Mixture, Rule, always
-from likeliest._matching.table import tabulate
+from likeliest._matching.rule import BayesRule, RuleLottery
 from likeliest._numerics.ties import rounding
+
+_SUM_TOLERANCE = 1e-6  # thirds in float32 must pass
 
 
 class Classifier:
@@ -60,27 +59,20 @@ class Classifier:
     {'well': 0.045, 'ill': 0.096}
     """
 
-    _populations: Populations
-    _bayes: Rule
-    _mixture: Mixture
-    _columns: Mapping[str, Shape] | None
-    _linear: Linear | None
-    _kind: str
-
     def __init__(self, populations: Any, prior: Any = None, loss: Any = None) -> None:
-        given = read_populations(populations)
-        rule = Rule(read_prior(prior, given.labels), read_loss(loss, given.labels))
-        vars(self).update(_populations=given, _bayes=rule, _mixture=always(rule), _kind="Bayes")
+        self._given = given = GivenPopulations(populations)
+        self._bayes = BayesRule(_read_prior(prior, given), _read_loss(loss, given))
+        self._lottery, self._kind = RuleLottery([self._bayes]), "Bayes"
+        self._columns = self._linear = None
         try:
-            laws = given.read()
+            laws = PopulationLaws(given)
         except CannotSimulate:  # a model with covariates is read when there are data
-            vars(self).update(_columns=None, _linear=None)
             return
         common_kind(laws)
+        self._columns = max(laws.as_read, key=lambda law: len(law.columns)).columns
         # A model may read a global that changes, so only distributions are reduced to numbers once and for all.
-        are_fixed = all(law is member for law, member in zip(laws.distributions, given.members))
-        columns = max((law.columns for law in laws.as_read), key=len)
-        vars(self).update(_columns=dict(columns), _linear=laws.linear if are_fixed else None)
+        if all(law.distribution is member for law, member in zip(laws.as_read, given.members)):
+            self._linear = laws.linear
 
     @classmethod
     def minimax(
@@ -108,35 +100,37 @@ class Classifier:
         >>> rule.errors().round(4).tolist(), rule.is_randomized
         ([0.2116, 0.2116], True)
         """
-        found = cls(populations, loss=loss)
-        table = tabulate(found._populations.read(), "auto", num_draws, np.random.default_rng([*read_seed(seed), 1]))
-        prior, mixture = find_minimax(table, found._bayes.loss)
-        vars(found).update(_bayes=Rule(prior, found._bayes.loss), _mixture=mixture, _kind="Minimax")
+        found, rng = cls(populations, loss=loss), np.random.default_rng([*read_seed(seed), 1])
+        rates = rate_calculator(PopulationLaws(found._given), "auto", num_draws, rng)
+        prior, found._lottery = find_minimax(rates, found._bayes.loss)
+        found._bayes, found._kind = BayesRule(prior, found._bayes.loss), "Minimax"
         return found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        raise dataclasses.FrozenInstanceError("A Classifier cannot be changed; make a new one.")
+        if not name.startswith("_"):
+            raise dataclasses.FrozenInstanceError("A Classifier cannot be changed; make a new one.")
+        super().__setattr__(name, value)
 
     @property
     def labels(self) -> list[Any]:
         """The labels of the populations, in order."""
-        return list(self._populations.labels)
+        return list(self._given.labels)
 
     @property
     def prior(self) -> pd.Series:
         """The prior probability of each population; for a minimax rule, the least favourable."""
-        return pd.Series(self._bayes.prior, self._populations.index, name="prior", copy=True)
+        return pd.Series(self._bayes.prior, self._given.index, name="prior", copy=True)
 
     @property
     def loss(self) -> pd.DataFrame:
         """The cost of each choice (columns) in each true population (rows)."""
-        index = self._populations.index
+        index = self._given.index
         return pd.DataFrame(self._bayes.loss, index.rename("true"), index.rename("chosen"), copy=True)
 
     @property
     def is_randomized(self) -> bool:
         """Whether :meth:`predict` chooses at random on a boundary."""
-        return len(self._mixture.rules) > 1
+        return len(self._lottery.rules) > 1
 
     def predict(self, x: Any, seed: Seed = 0) -> Any:
         """The chosen label for one observation, or an array of them for many.
@@ -150,16 +144,16 @@ class Classifier:
             For a rule that randomises, and for draws of parameters. The same seed tosses the same coins, so vary it
             if you classify observations one at a time.
         """
-        rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._populations, self._columns)
-        labels, (rule, *others) = self._populations.label_array, self._mixture.rules
+        rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._given, self._columns)
+        labels, (rule, *others) = self._given.label_array, self._lottery.rules
         if self._linear and len(labels) == 2 and not others and rule.log_stakes is not None and rule.prior.all():
             limit = rounding(max(abs(rule.threshold), self._linear.distances[0])) - rule.threshold
             blocks = ((place, (ratios[0] > limit).view(np.int8)) for place, ratios in data.log_ratios(self._linear))
         else:
-            densities = data.log_densities(self._linear, rule, rng, only_to_choose=True, as_tabulated=bool(others))
-            blocks = ((place, self._mixture.choose(own, rng)) for place, own in densities)
+            densities = data.log_densities(self._linear, rule, rng, "lottery" if others else "choice")
+            blocks = ((place, self._lottery.choose(own, rng)) for place, own in densities)
         if data.is_one:
-            return self._populations.labels[int(next(blocks)[1][0])]
+            return self._given.labels[int(next(blocks)[1][0])]
         chosen = np.empty(data.count, labels.dtype)
         for place, choices in blocks:
             labels.take(choices, out=chosen[place], mode="clip")  # the default mode would copy
@@ -170,11 +164,11 @@ class Classifier:
 
         The arguments are those of :meth:`predict`. The loss plays no part. A Series or DataFrame lends its index.
         """
-        rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._populations, self._columns)
+        rng, data = np.random.default_rng(read_seed(seed)), Observations(x, self._given, self._columns)
         chances = np.empty((len(self._bayes.prior), data.count))
-        for place, log_densities in data.log_densities(self._linear, self._bayes, rng):
+        for place, log_densities in data.log_densities(self._linear, self._bayes, rng, "probability"):
             chances[:, place] = self._bayes.posterior(log_densities)
-        return pd.DataFrame(chances.T, data.index, self._populations.index, copy=False)
+        return pd.DataFrame(chances.T, data.index, self._given.index, copy=False)
 
     def errors(self, method: str = "auto", num_draws: int | None = None, seed: Seed = 0) -> pd.Series:
         """The probability that an observation from each population is given to another.
@@ -199,8 +193,9 @@ class Classifier:
         seed
             An int or a JAX key.
         """
-        rng, laws = np.random.default_rng(read_seed(seed)), self._populations.read()
-        return error_rates(laws, tabulate(laws, method, num_draws, rng, reused=False), self._mixture, self._bayes.prior)
+        rng, laws = np.random.default_rng(read_seed(seed)), PopulationLaws(self._given)
+        rates = rate_calculator(laws, method, num_draws, rng, reused=False)
+        return error_rates(laws, rates, self._lottery, self._bayes.prior)
 
     @property
     def mahalanobis_distance(self) -> float:
@@ -213,12 +208,12 @@ class Classifier:
         That is ``(x - (m1 + m2) / 2) @ inv(S) @ (m1 - m2)``. With a prior of q on the first and the default loss,
         the rule chooses the first where U is at least log((1 - q) / q).
         """
-        linear, data = self._pair(), Observations(x, self._populations, self._columns)
+        linear, data = self._pair(), Observations(x, self._given, self._columns)
         values = -np.concatenate([ratios[0] for _, ratios in data.log_ratios(linear)])
         return float(values[0]) if data.is_one else values
 
-    def _pair(self) -> Linear:
-        linear = self._linear or self._populations.read().linear
+    def _pair(self) -> Discriminants:
+        linear = self._linear or PopulationLaws(self._given).linear
         if linear is None or len(linear.distances) > 1:
             raise ValueError(
                 "The discriminant and the Mahalanobis distance need two Gaussian populations with one covariance. "
@@ -234,3 +229,43 @@ class Classifier:
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(self._headline())}</p>{self.prior.to_frame().to_html(max_rows=60)}"
+
+
+def _read_prior(prior: Any, given: GivenPopulations) -> np.ndarray:
+    count = len(given.labels)
+    if prior is None:
+        return np.full(count, 1 / count)
+    values = _read_weights(given.in_order(prior, "prior"), (count,), "prior", "one probability for each")
+    if abs(values.sum() - 1) > _SUM_TOLERANCE:
+        raise ValueError(f"prior must sum to 1, but it sums to {values.sum():.8g}. Divide it by its sum.")
+    return values if abs(values.sum() - 1) < 1e-15 else values / values.sum()
+
+
+def _read_loss(loss: Any, given: GivenPopulations) -> np.ndarray:
+    count = len(given.labels)
+    if loss is None:
+        return 1 - np.eye(count)
+    rows = given.in_order(dict(loss.iterrows()) if isinstance(loss, pd.DataFrame) else loss, "loss")
+    if isinstance(rows, list | tuple):
+        rows = [given.in_order(row, "A row of loss") for row in rows]
+    values = _read_weights(rows, (count, count), "loss", "a row (true) and a column (chosen) for each")
+    if not np.ptp(values, axis=1).any():
+        raise ValueError("loss is the same whatever is chosen, so no rule is best. Make mistakes cost more.")
+    return values
+
+
+def _read_weights(values: Any, shape: tuple[int, ...], name: str, layout: str) -> np.ndarray:
+    wanted = f"{name} must have shape {shape}, {layout} population"
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{wanted}, but its rows have different lengths.") from None
+    if array.dtype.kind not in "biufO" or not all(hasattr(value, "__float__") for value in array.flat):
+        raise TypeError(f"{name} must hold numbers, not {values!r:.80}.")
+    array = array.astype(float)
+    if array.shape != shape:
+        raise ValueError(f"{wanted}, not {array.shape}.")
+    is_bad = ~((array >= 0) & (array < np.inf))
+    if is_bad.any():
+        raise ValueError(f"{name} must be finite and not negative, but it holds {array[is_bad][0]}.")
+    return array

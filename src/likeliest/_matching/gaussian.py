@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import ndtr
 
 from likeliest._laws.coordinates import Gaussian
-from likeliest._matching.rule import Rule
 
 _SINGULAR = 1e-7  # the root of the least eigenvalue that rounding can tell from 0, in a correlation matrix
 _MOST_CANCELLED = 1e2
@@ -31,60 +28,33 @@ def check_covariance(law: Gaussian, name: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    """log f_i(x) - log f_0(x) = slopes[i] @ (x - origin) - distances[i]**2 / 2, for the populations after the first."""
+class Discriminants:
+    """log f_i(x) - log f_0(x) = slopes[i] @ (x - origin) - offsets[i], for the populations after the first."""
 
-    origin: np.ndarray
+    origin: np.ndarray | None
+    """None where the data need not be centred, which takes a pass over them."""
     slopes: np.ndarray
+    offsets: np.ndarray
     distances: np.ndarray
 
-    @cached_property
-    def _offsets(self) -> tuple[bool, np.ndarray]:
-        """Whether the data must be centred, which takes a pass over them, and what is subtracted afterwards."""
-        is_far = (np.abs(self.slopes) @ np.abs(self.origin)).max() > _MOST_CANCELLED
-        return is_far, (self.distances**2 / 2 + (0 if is_far else self.slopes @ self.origin))[:, None]
-
     def log_ratios(self, x: np.ndarray) -> np.ndarray:
-        """The log densities of the later populations less that of the first, at each row of ``x``."""
-        is_far, offsets = self._offsets
         x = x.reshape(len(x), -1)
         with np.errstate(invalid="ignore", over="ignore"):
-            ratios = self.slopes @ (x - self.origin if is_far else x.astype(float, copy=False)).T
-        return np.subtract(ratios, offsets, out=ratios)
+            ratios = self.slopes @ (x.astype(float, copy=False) if self.origin is None else x - self.origin).T
+        return np.subtract(ratios, self.offsets[:, None], out=ratios)
 
 
-def as_linear(laws: Sequence[Gaussian | None]) -> Linear | None:
+def as_linear(laws: Sequence[Gaussian | None]) -> Discriminants | None:
     """The linear form, if the laws have one and it is accurate."""
-    first, shifts = laws[0], []
-    for law in laws[1:]:
-        if first is None or law is None or not first.shares_covariance(law):
-            return None
-        shifts.append(first.whiten(law).loc)
-    assert first is not None
-    whitened = np.array(shifts)
-    distances = np.linalg.norm(whitened, axis=1)
+    first, *others = laws
+    if first is None or not all(law and first.shares_covariance(law) for law in others):
+        return None
+    shifts = np.array([first.whiten(law).loc for law in others if law])
+    distances = np.linalg.norm(shifts, axis=1)
     if len(laws) > 2 and distances.max() > _FARTHEST:  # two far populations would differ by less than rounding
         return None
-    if first.root.ndim == 1:
-        return Linear(first.loc.copy(), whitened / first.root, distances)
-    return Linear(first.loc.copy(), solve_triangular(first.root, whitened.T, lower=True, trans="T").T.copy(), distances)
-
-
-@dataclass(frozen=True)
-class GaussianPair:
-    """Exact error rates: U is N(distance^2 / 2, distance^2) in the first population, and -U is in the second."""
-
-    distance: float
-    method, num_draws, tolerance = "exact", 0, 1e-11
-
-    def confusions(self, rules: Sequence[Rule]) -> np.ndarray:
-        found = np.zeros((len(rules), 2, 2, 2))
-        for rule, versions in zip(rules, found):
-            sides = np.array([[rule.threshold + 1, rule.threshold - 1, 0], [0, 0, 0]])
-            above, below, at_zero = rule.choose(sides)
-            if above == below or not self.distance:
-                versions[..., at_zero] = 1
-            else:
-                margins = np.array([0.5, -0.5]) * self.distance - rule.threshold / self.distance
-                versions[..., above], versions[..., below] = ndtr(margins), ndtr(-margins)
-        return found
+    root = first.root
+    slopes = shifts / root if root.ndim == 1 else solve_triangular(root, shifts.T, lower=True, trans="T").T.copy()
+    if (np.abs(slopes) @ np.abs(first.loc)).max() > _MOST_CANCELLED:
+        return Discriminants(first.loc.copy(), slopes, distances**2 / 2, distances)
+    return Discriminants(None, slopes, distances**2 / 2 + slopes @ first.loc, distances)

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.optimize import linprog
+from scipy.optimize.elementwise import find_root
 from scipy.special import softmax
 
-from likeliest._matching.rule import Mixture, Rule, always
-from likeliest._matching.table import Table
+from likeliest._matching.rates import RateCalculator
+from likeliest._matching.rule import BayesRule, RuleLottery
 from likeliest._mcmc.diagnostics import ConvergenceWarning
 
 _MOST_POPULATIONS = 50
@@ -25,18 +26,17 @@ _NOT_WORTH_A_COIN = 1e-7
 _NOISE_IGNORED = 0.1  # standard errors
 
 
-def find_minimax(table: Table, loss: np.ndarray) -> tuple[np.ndarray, Mixture]:
+def find_minimax(rates: RateCalculator, loss: np.ndarray) -> tuple[np.ndarray, RuleLottery]:
     """The least favourable prior, and a mixture of its Bayes rules whose greatest risk is least."""
-
     if len(loss) > _MOST_POPULATIONS:
         raise ValueError(f"A minimax rule can be found for at most {_MOST_POPULATIONS} populations, not {len(loss)}.")
 
     def risks_of(prior: np.ndarray) -> np.ndarray:
-        return (table.confusions([Rule(prior, loss)])[0, 0] * loss).sum(1)
+        return (rates.confusions([BayesRule(prior, loss)])[0, 0] * loss).sum(1)
 
     priors, risks = np.empty((2, 0, len(loss)))
     prior = best = np.full(len(loss), 1 / len(loss))
-    lower, upper, is_smooth = -np.inf, np.inf, table.method in ("exact", "quadrature")
+    lower, upper, is_smooth = -np.inf, np.inf, rates.method in ("exact", "quadrature")
     for step in range(_ROUNDS_FOR_EACH * len(loss)):
         own = risks_of(prior)
         if not (risks == own).all(1).any():
@@ -44,10 +44,10 @@ def find_minimax(table: Table, loss: np.ndarray) -> tuple[np.ndarray, Mixture]:
         if prior @ own > lower:
             best, lower = prior, prior @ own
         upper = min(upper, own.max())
-        noise = np.sqrt(upper * max(loss.max() - upper, 0) / table.num_draws) if table.num_draws else 0.0
-        slack = max(table.tolerance * upper, _NOISE_IGNORED * noise, 1e-300)
+        noise = np.sqrt(upper * max(loss.max() - upper, 0) / rates.num_draws) if rates.num_draws else 0.0
+        slack = max(rates.tolerance * upper, _NOISE_IGNORED * noise, 1e-300)
         if own.max() - prior @ own <= slack:
-            return prior, always(Rule(prior, loss))
+            return prior, RuleLottery([BayesRule(prior, loss)])
         chances, worst = _play((risks - upper) / max(upper - lower, 1e-6 * upper, slack))
         upper, between = (chances @ risks).max(), softmax(chances @ np.log(priors))
         if upper - lower <= slack:
@@ -71,8 +71,9 @@ def find_minimax(table: Table, loss: np.ndarray) -> tuple[np.ndarray, Mixture]:
         single = single / single.sum()
         own = risks_of(single)
         if own.max() <= upper + max(10 * slack, is_smooth * _NOT_WORTH_A_COIN * upper):
-            return single if single @ own >= lower - 10 * slack else least_favourable, always(Rule(single, loss))
-    return least_favourable, Mixture([Rule(prior, loss) for prior in priors[used]], chances[used])
+            is_least_favourable = single @ own >= lower - 10 * slack
+            return single if is_least_favourable else least_favourable, RuleLottery([BayesRule(single, loss)])
+    return least_favourable, RuleLottery([BayesRule(prior, loss) for prior in priors[used]], chances[used])
 
 
 def _merged(
@@ -80,18 +81,20 @@ def _merged(
 ) -> Iterator[np.ndarray]:
     """Priors whose rules have nearly the risks of a mixture, found by merging its rules one at a time.
 
-    Each merger bisects the line between two priors. Both ends of the last bracket are given, because under a very
+    Each merger searches the line between two priors. Both ends of the last bracket are given, because under a very
     uneven loss only one of them may be good enough.
     """
-    ends, own = np.log(priors[[0, 0]]), risks[0]
+
+    def excess(share: float) -> float:
+        return (risks_of(softmax(start + share * direction)) - target) @ step
+
+    ends = np.log(priors[[0, 0]])
     for index in range(1, len(priors)):
+        start, direction, own = ends[0], np.log(priors[index]) - ends[0], risks_of(softmax(ends[0]))
         step = risks[index] - own
         target = own + step * chances[index] / chances[: index + 1].sum()
-        ends = np.array([ends[0], np.log(priors[index])])
-        while np.abs(ends[1] - ends[0]).max() > _FINEST * max(np.abs(ends).max(), 1):
-            middle = ends.mean(0)
-            own = risks_of(softmax(middle))
-            ends[int((own - target) @ step > 0)] = middle
+        found = find_root(np.vectorize(excess, [float]), (0, 1), tolerances={"xatol": _FINEST / np.ptp(direction)})
+        ends = start + np.outer(sorted(found.bracket, key=lambda share: abs(share - found.x)), direction)
     yield from softmax(ends, axis=1)
 
 

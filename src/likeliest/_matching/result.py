@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from likeliest._hypothesis.pool import TOLERANCE
-from likeliest._matching.populations import Laws
-from likeliest._matching.rule import Mixture, Rule
-from likeliest._matching.table import Table
+from likeliest._matching.populations import PopulationLaws
+from likeliest._matching.rates import RateCalculator
+from likeliest._matching.rule import BayesRule, RuleLottery
 from likeliest._numerics.intervals import clopper_pearson
 
 
@@ -72,17 +72,14 @@ def counting_error(rates: np.ndarray, num_draws: int) -> np.ndarray:
     return np.sqrt(smoothed * (1 - smoothed) / num_draws)
 
 
-def _perturbed(laws: Laws, rule: Rule) -> list[Rule]:
-    """The rule as it would be if one predictive density were off by its Monte Carlo error."""
-    is_estimated = [bool(law.parameters) for law in laws.as_read]
-    return [Rule(rule.prior * (1 + TOLERANCE * one), rule.loss) for one in np.eye(len(is_estimated))[is_estimated]]
-
-
-def error_rates(laws: Laws, table: Table, mixture: Mixture, prior: np.ndarray) -> ErrorRates:
-    """The error rates of a mixture of rules that share one loss."""
-    loss, index, count = mixture.rules[0].loss, laws.populations.index, len(mixture.rules)
-    found = table.confusions([*mixture.rules, *(_perturbed(laws, mixture.rules[0]) if count == 1 else [])])
-    best, crude = np.tensordot(mixture.chances, found[:count], 1)
+def error_rates(laws: PopulationLaws, rates: RateCalculator, lottery: RuleLottery, prior: np.ndarray) -> ErrorRates:
+    """The error rates of a lottery among rules that share one loss."""
+    rule, index, count = lottery.rules[0], laws.given.index, len(lottery.rules)
+    # The rule as it would be if one predictive density were off by its Monte Carlo error.
+    loss, is_estimated = rule.loss, [bool(law.parameters) and count == 1 for law in laws.as_read]
+    perturbed = [BayesRule(rule.prior * (1 + TOLERANCE * one), loss) for one in np.eye(len(loss))[is_estimated]]
+    found = rates.confusions([*lottery.rules, *perturbed])
+    best, crude = np.tensordot(lottery.chances, found[:count], 1)
     confusion = best.clip(0, 1)
     wrong = 1 - np.eye(len(loss))  # adding up wrong choices keeps a tiny rate, where 1 minus the right one would not
     errors, risks = np.minimum((confusion * wrong).sum(1), 1), (confusion * loss).sum(1)
@@ -90,19 +87,19 @@ def error_rates(laws: Laws, table: Table, mixture: Mixture, prior: np.ndarray) -
     # Every error but that of counting, for each entry of the confusion matrix.
     missing = np.abs(1 - best.sum(1, keepdims=True))
     doubts = np.abs(best - crude) + missing * (missing > 1e-12) / (len(loss) - 1)
-    doubts += (table.method == "quadrature") * table.tolerance * confusion
+    doubts += (rates.method == "quadrature") * rates.tolerance * confusion
     if laws.is_pooled:
         doubts += np.hypot(np.linalg.norm(found[count:, 0] - best, axis=0), TOLERANCE * np.minimum(best, 1 - best))
     spread, risk_error = (doubts * wrong).sum(1), prior @ (doubts * loss).sum(1)
     intervals = errors[:, None] + np.outer(spread, [-2, 2])
-    if draws := table.num_draws:
+    if draws := rates.num_draws:
         counted = np.array([clopper_pearson(rate * draws, draws) for rate in errors]) - errors[:, None]
         intervals = errors[:, None] + np.hypot(counted, 2 * spread[:, None]) * [-1, 1]
         variances = (confusion * (loss - risks[:, None]) ** 2).sum(1) + np.ptp(loss, axis=1) ** 2 / draws
         spread = np.hypot(spread, counting_error(errors, draws))
         risk_error = np.hypot(risk_error, np.sqrt(prior**2 @ variances / draws))
 
-    notes = [note for member in laws.populations.members for note in getattr(member, "caveats", ())]
+    notes = [note for member in laws.given.members for note in getattr(member, "caveats", ())]
     if laws.is_pooled:
         notes.append("A population with parameters stands for its predictive law, as estimated from draws of them.")
     return ErrorRates(
@@ -113,7 +110,7 @@ def error_rates(laws: Laws, table: Table, mixture: Mixture, prior: np.ndarray) -
         pd.Series(risks, index, name="risk"),
         float(prior @ risks),
         float(risk_error),
-        table.method,
-        table.num_draws,
+        rates.method,
+        rates.num_draws,
         tuple(dict.fromkeys(notes)),
     )

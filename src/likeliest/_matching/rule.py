@@ -11,7 +11,7 @@ from likeliest._numerics.ties import rounding
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class BayesRule:
     """Choose the population with the least expected loss, and the first listed of those that tie."""
 
     prior: np.ndarray
@@ -50,15 +50,14 @@ class Rule:
         costs = self.regret.T @ self.posterior(log_densities)
         return _first_not(costs[:-1] > costs.min(0) * (1 + np.minimum(rounding(log_densities.max(0)), 1e-3)))
 
-    def lead(self, log_densities: np.ndarray, choices: np.ndarray) -> np.ndarray:
-        """The log of the factor by which each given choice costs less than the best other; NaN if that is unknown."""
-        is_own = np.arange(len(self.prior))[:, None] == choices
-        with np.errstate(invalid="ignore"):
-            if self.log_stakes is not None:
-                merits = log_densities + self.log_stakes[:, None]
-            else:
-                merits = -_log(self.regret.T @ self.posterior(log_densities))
-            return np.where(is_own, merits, -np.inf).max(0) - np.where(is_own, -np.inf, merits).max(0)
+    def lead(self, log_densities: np.ndarray) -> np.ndarray:
+        """The log of the factor by which the best choice costs less than the next; NaN if that is unknown."""
+        if self.log_stakes is not None:
+            merits = log_densities + self.log_stakes[:, None]
+        else:
+            merits = -_log(self.regret.T @ self.posterior(log_densities))
+        best_so_far = np.maximum.accumulate(merits)  # a sort down a short axis is many times slower
+        return best_so_far[-1] - np.minimum(best_so_far[:-1], merits[1:]).max(0)
 
     def _joint(self, log_densities: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         joint = log_densities + log_weights[:, None]
@@ -85,11 +84,11 @@ def _first_not(beaten: np.ndarray) -> np.ndarray:
     return count
 
 
-class Mixture(NamedTuple):
+class RuleLottery(NamedTuple):
     """One of several rules, drawn afresh for each observation."""
 
-    rules: Sequence[Rule]
-    chances: np.ndarray
+    rules: Sequence[BayesRule]
+    chances: np.ndarray = np.ones(1)
 
     def choose(self, log_densities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         choices = [rule.choose(log_densities) for rule in self.rules]
@@ -97,8 +96,3 @@ class Mixture(NamedTuple):
             return choices[0]
         drawn = rng.choice(len(choices), size=len(choices[0]), p=self.chances)
         return np.take_along_axis(np.array(choices), drawn[None], axis=0)[0]
-
-
-def always(rule: Rule) -> Mixture:
-    """The rule itself, with nothing left to chance."""
-    return Mixture([rule], np.ones(1))
