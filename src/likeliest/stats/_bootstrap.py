@@ -15,11 +15,10 @@ from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats import _ends
 from likeliest.stats._data import read_data
-from likeliest.stats._resampling import Resampler, jackknife
-from likeliest.stats._statistic import Statistic, read_statistic, require_within_floats
+from likeliest.stats._resampling import NUM_INNER, bootstrap, inner_errors, jackknife
+from likeliest.stats._statistic import OfEach, read_statistic, require_within_floats
 
 _MOST_RESAMPLES, _MOST_NUMBERS = 10**7, 10**12
-_NUM_INNER = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,18 +132,26 @@ def bootstrap_interval(
     if standard_error is not None and method != "studentized":
         raise ValueError(f"standard_error is used only by method='studentized', not by {method!r}. Leave it out.")
     is_nested = method == "studentized" and standard_error is None and statistic not in (jnp.mean, np.mean)
-    resampler = _read_resampler(x, block_size, num_resamples, _NUM_INNER if is_nested else 1, seed)
-    read = functools.partial(read_statistic, columns=list(x) if is_table(x) else [])
+    count, block_size = check_count("num_resamples", num_resamples, 2), check_count("block_size", block_size)
+    data, entropy, columns = _read_sample(x, block_size), read_seed(seed), list(x) if is_table(x) else []
+    most = min(_MOST_RESAMPLES, _MOST_NUMBERS // (data.size * (NUM_INNER if is_nested else 1)))
+    if count > most:
+        raise ValueError(f"num_resamples must be at most {most:,} for this sample and method, not {count:,}.")
 
-    main = read(statistic, resampler.data, name="statistic")
-    estimate, replicates = _evaluate(main, resampler)
+    def evaluate(function: OfEach, name: str) -> tuple[float, np.ndarray]:
+        value, values = float(function(data[None])[0]), bootstrap(function, data, block_size, count, entropy)
+        require_within_floats(function, name, data, value, values)
+        return value, values
+
+    read = functools.partial(read_statistic, statistic, columns, "statistic")
+    estimate, replicates = evaluate(of_each := read(data), "statistic")
     if not math.isfinite(estimate):
         raise ValueError(f"statistic is {estimate} on x itself. It must be a finite number there.")
     _refuse(np.isnan(replicates), "statistic is NaN on", "resamples")
 
     end: Callable[[float], _ends.End]
     if method == "bca":
-        left_out = jackknife(functools.partial(read, statistic, name="statistic"), resampler.data, resampler.block_size)
+        left_out = jackknife(read, data, block_size)
         _refuse(~np.isfinite(left_out), "statistic is not finite on", "jackknife samples, which method='bca' needs")
         end = functools.partial(_ends.bca, estimate, replicates, left_out)
     elif method == "basic":
@@ -152,14 +159,15 @@ def bootstrap_interval(
     elif method == "percentile":
         end = functools.partial(_ends.quantile, replicates)
     elif is_nested:
-        scales = resampler.inner_errors(main, _NUM_INNER)
+        inner = functools.partial(inner_errors, of_each, block_size, np.random.default_rng((*entropy, 1)))
+        scales = bootstrap(inner, data, block_size, count, entropy)
         _refuse(~np.isfinite(scales + replicates), "statistic has no finite standard error on", "resamples")
-        end = functools.partial(_ends.nested, estimate, replicates, scales, _NUM_INNER)
+        end = functools.partial(_ends.nested, estimate, replicates, scales, NUM_INNER)
     else:
-        formula = Statistic(functools.partial(_errors_of_means, resampler.block_size), main.batch_size, "the error")
+        formula: OfEach = functools.partial(_errors_of_means, block_size)
         if standard_error is not None:
-            formula = read(standard_error, resampler.data, name="standard_error")
-        scale, scales = _evaluate(formula, resampler)
+            formula = read_statistic(standard_error, columns, "standard_error", data)
+        scale, scales = evaluate(formula, "standard_error")
         every = np.append(scales, scale)
         _refuse(~np.isfinite(every) | (every < 0), "standard_error is negative or not finite on", "samples")
         end = functools.partial(_ends.studentized, estimate, replicates, scale, scales)
@@ -173,12 +181,8 @@ def bootstrap_interval(
     )
 
 
-def _read_resampler(x: Any, block_size: int, num_resamples: int, num_inner: int, seed: Seed) -> Resampler:
-    count, block_size = check_count("num_resamples", num_resamples, 2), check_count("block_size", block_size)
+def _read_sample(x: Any, block_size: int) -> np.ndarray:
     data = read_data(x)
-    most = min(_MOST_RESAMPLES, _MOST_NUMBERS // (data.size * num_inner))
-    if count > most:
-        raise ValueError(f"num_resamples must be at most {most:,} for this sample and method, not {count:,}.")
     if isinstance(x, tuple) and data.ndim > 1 and len(data) < data.shape[1]:
         raise TypeError(
             "x is a tuple of samples, as SciPy takes, but it must be one sample with its rows on the first axis. "
@@ -188,14 +192,7 @@ def _read_resampler(x: Any, block_size: int, num_resamples: int, num_inner: int,
         raise ValueError("x has one observation, which says nothing about its own error. Pass at least two.")
     if 2 * block_size > len(data):
         raise ValueError(f"block_size must be at most half of the {len(data):,} rows of x, not {block_size:,}.")
-    return Resampler(data, block_size, count, read_seed(seed))
-
-
-def _evaluate(statistic: Statistic, resampler: Resampler) -> tuple[float, np.ndarray]:
-    """The statistic of the sample and of each resample."""
-    value, replicates = float(statistic(resampler.data[None])[0]), resampler.replicates(statistic)
-    require_within_floats(statistic, resampler.data, value, replicates)
-    return value, replicates
+    return data
 
 
 def _errors_of_means(block_size: int, samples: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from likeliest._data.checks import check_count
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
 from likeliest.stats._expectation import by_formula, by_quadrature, by_simulation
-from likeliest.stats._parametric import Parametric, read_parametric
+from likeliest.stats._parametric import Parametric
 from likeliest.stats._regularity import require_nonsingular, require_regular
 
 NUM_DRAWS = 2**20
@@ -73,7 +73,7 @@ def fisher_information(
     num_draws, rng = check_count("num_draws", num_draws), np.random.default_rng(read_seed(seed))
     if num_draws > _MOST_DRAWS:
         raise ValueError(f"num_draws must be at most {_MOST_DRAWS:,}, not {num_draws:,}.")
-    parametric = read_parametric(model, params, example)
+    parametric = Parametric(model, params, example)
     require_regular(parametric, parametric.theta)
     return information_of(parametric, num_draws, rng)
 

@@ -17,8 +17,7 @@ from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, key_bits, read_seed
 from likeliest._laws.evaluate import block_sizes, draw_scores, row_width
 from likeliest.stats._information import NUM_DRAWS, information_of
-from likeliest.stats._parameters import read_direction
-from likeliest.stats._parametric import Likelihood, Parametric, read_parametric
+from likeliest.stats._parametric import Parametric
 from likeliest.stats._regularity import require_regular
 
 if TYPE_CHECKING:
@@ -123,8 +122,8 @@ def local_log_ratio(
             f"{_MOST_OBSERVATIONS:.0e}, not {count:,} and {n * count:,}. Lower n or num_replicates."
         )
     draws_rng, information_rng = np.random.default_rng(read_seed(seed)).spawn(2)
-    parametric = read_parametric(model, params, example)
-    direction = read_direction(parametric.parameters, h)
+    parametric = Parametric(model, params, example)
+    direction = parametric.coordinates.read_step(h)
     alternative = parametric.theta + direction / math.sqrt(n)
 
     require_regular(parametric, alternative)
@@ -147,17 +146,14 @@ def _variance(information: np.ndarray, h: np.ndarray, rounded: np.ndarray, n: in
     return variance
 
 
-def _log_ratio(likelihood: Likelihood, alternative: jax.Array, theta: jax.Array, rows: Columns) -> jax.Array:
-    return likelihood(alternative, rows) - likelihood(theta, rows)
+def _log_ratio(log_density: Any, alternative: jax.Array, theta: jax.Array, rows: Columns) -> jax.Array:
+    return log_density(alternative, rows) - log_density(theta, rows)
 
 
 def _simulate(model: Parametric, alternative: np.ndarray, n: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """One stream of observations in blocks of a fixed size, cut into samples of ``n``."""
-    ratio, sampler = (
-        Partial(_log_ratio, model.likelihood, alternative, model.theta),
-        model.likelihood.sampler(model.theta),
-    )
-    size, totals = block_sizes(row_width(model.reading.shapes))[-1], np.zeros(count)
+    ratio, sampler = Partial(_log_ratio, model.log_density, alternative, model.theta), model.law.sampler()
+    size, totals = block_sizes(row_width(model.law.columns))[-1], np.zeros(count)
     for start in range(0, n * count, size):
         terms = np.asarray(draw_scores(ratio, sampler, key_bits(rng), {}, size=size))[: n * count - start]
         cuts = np.arange(-(start % n), len(terms), n).clip(0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from likeliest._data.rows import Columns
+from likeliest._data.rows import Columns, take
 from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
@@ -22,7 +22,7 @@ _LEAST_SPREAD = 1e-153  # its square still has all of its digits
 
 def require_regular(model: Parametric, alternative: np.ndarray) -> None:
     """Require that ``alternative`` is a valid point, and ``theta`` an interior one that does not move the support."""
-    theta, rows = model.theta, {name: column[:_ROWS] for name, column in model.draw(np.random.default_rng(0)).items()}
+    theta, rows = model.theta, take(model.law.some_rows(1), slice(_ROWS))
     nudges, steps = np.diag(1e-12 * np.where(theta == 0, 1, theta)), np.diag(1e-4 * (theta + np.copysign(1, theta)))
     points = np.vstack([theta, alternative, theta + nudges, theta - nudges, theta + steps])
     is_valid, moves = jax.device_get(_look_at(trace(functools.partial(_view, model), theta, model.blank), points, rows))
@@ -31,9 +31,9 @@ def require_regular(model: Parametric, alternative: np.ndarray) -> None:
         raise ValueError(f"params is on the boundary of the parameter space, or outside it: {reason}.")
     is_inside = is_valid[2 : -len(theta)].all(1).reshape(2, -1).all(0)
     if not is_inside.all():
-        sites = [parameter.name for parameter in model.parameters for _ in parameter.labels]
+        site = model.coordinates.sites[is_inside.argmin()]
         raise ValueError(
-            f"The model is not regular at params: {sites[is_inside.argmin()]!r} is on the boundary of the "
+            f"The model is not regular at params: {site!r} is on the boundary of the "
             "parameter space, where Fisher information does not describe the likelihood. Use an interior point."
         )
     if moves[-len(theta) :].any():
@@ -49,10 +49,9 @@ def require_regular(model: Parametric, alternative: np.ndarray) -> None:
 def _view(model: Parametric, theta: jax.Array, row: Columns) -> tuple[jax.Array, jax.Array]:
     """Whether each parameter is in its site's support and the density is defined; and the observations' edges."""
     sites = model.sites(theta, row)
-    own = [sites[parameter.name] for parameter in model.parameters]
-    is_allowed = [jnp.all(safe.true_support(site["fn"])(site["value"])) for site in own]
-    is_defined = ~jnp.isnan(model.likelihood(theta, {name: value[None] for name, value in row.items()})[0])
-    edges = [edge for site, _ in model.likelihood.density.observed for edge in _edges(sites[site]["fn"])]
+    is_allowed = [jnp.all(safe.true_support(sites[name]["fn"])(sites[name]["value"])) for name in model.names]
+    is_defined = ~jnp.isnan(model.log_density(theta, take(row, None))[0])
+    edges = [edge for site, _ in model.family.density.observed for edge in _edges(sites[site]["fn"])]
     return jnp.stack([*is_allowed, is_defined]), jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, edges)])
 
 
@@ -69,11 +68,10 @@ def _look_at(view: Traced, points: jax.Array, rows: Columns) -> tuple[jax.Array,
 
 
 def _why_outside(model: Parametric, point: np.ndarray, is_valid: np.ndarray) -> str | None:
-    for parameter, is_allowed in zip(model.parameters, is_valid):
+    for name, is_allowed in zip(model.names, is_valid):
         if not is_allowed:
-            value = model.likelihood.unpack(point)[parameter.name]
-            return f"{parameter.name!r} would be {value}, which its prior or constraint does not allow"
-    return None if is_valid[-1] else f"the density of {model.reading.name} is undefined there"
+            return f"{name!r} would be {model.values(point)[name]}, which its prior or constraint does not allow"
+    return None if is_valid[-1] else f"the density of {model.family.reading.name} is undefined there"
 
 
 def _edges(distribution: dist.Distribution) -> list[Any]:

@@ -1,8 +1,9 @@
 """A user's statistic, written with NumPy or with JAX, as a function of a batch of samples."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +13,18 @@ from jax.experimental.buffer_callback import buffer_callback
 from likeliest._jax.compiling import compiled
 from likeliest._jax.jaxprs import apply_equation, run_jaxpr
 from likeliest._jax.traced import Traced, trace
-from likeliest._numerics.blocks import pad_rows
+from likeliest._numerics.blocks import map_blocks
 
 _NUMBERS_AT_ONCE, _LARGEST_BATCH = 2**17, 1024
 _LEAST_FOR_NUMPY_SORT = 100
 
+OfEach = Callable[[np.ndarray], np.ndarray]
+"""From samples, on the first axis of an array, to a number for each."""
 
-class Statistic(NamedTuple):
-    """A function from up to ``batch_size`` samples, on the first axis of an array, to a number for each."""
 
-    of_batch: Callable[[np.ndarray], np.ndarray]
-    batch_size: int
-    name: str
-    """What errors call it."""
-
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            values = self.of_batch(samples)
-        if values.size != len(samples) or values.dtype.kind not in "biuf":
-            raise ValueError(
-                f"{self.name} must return one real number (a scalar), not an array of shape {values.shape[1:]} and "
-                f"type {values.dtype}. Ask for one interval for each component."
-            )
-        return values.ravel().astype(float)
+def batch_size(sample: np.ndarray) -> int:
+    """How many samples like this one are worked on at once."""
+    return min(math.ceil(_NUMBERS_AT_ONCE / sample.size), _LARGEST_BATCH)
 
 
 def _median(samples: np.ndarray, axis: int) -> np.ndarray:
@@ -48,49 +38,57 @@ _REDUCTIONS: list[tuple[Any, Any]] = [
 ]
 
 
-def read_statistic(function: Any, sample: np.ndarray, columns: list[Any], name: str) -> Statistic:
+def read_statistic(function: Any, columns: list[Any], name: str, sample: np.ndarray) -> OfEach:
     """Prepare ``function`` for samples shaped like this one.
 
     It is given an array or, if it fails on that and the sample is a table, the columns by name.
     """
     if not callable(function):
         raise TypeError(f"{name} must be a function, such as np.median, not {function!r}.")
-    try:
-        return _read(function, sample, name)
-    except TypeError as error:
-        if len(columns) != sample[0].size:
-            raise
+
+    def by_name(rows: Any) -> Any:
+        return function(dict(zip(columns, rows.reshape(len(rows), -1).T)))
+
+    errors = []
+    for form in [function, by_name] if len(columns) == sample[0].size else [function]:
         try:
-            return _read(lambda rows: function(dict(zip(columns, rows.reshape(len(rows), -1).T))), sample, name)
-        except KeyError as missing:
-            raise ValueError(f"{name} asks for the column {missing}, but x has only {columns}.") from None
-        except TypeError:
-            raise error from error.__cause__
+            return functools.partial(_one_number_each, _fastest(form, sample), name)
+        except Exception as error:
+            if isinstance(error, KeyError) and form is by_name:
+                raise ValueError(f"{name} asks for the column {error}, but x has only {columns}.") from None
+            errors.append(error)
+    reason = str(errors[0]).partition("\n")[0].rstrip(".")
+    raise TypeError(
+        f"{name} fails on a float array of shape {sample.shape}: {reason}. Write it for any number of rows, and "
+        "either without JAX, or with jax.numpy alone and jnp.where in place of an if or a boolean index."
+    ) from errors[0]
 
 
-def _read(function: Callable[..., Any], sample: np.ndarray, name: str) -> Statistic:
+def _one_number_each(statistic: OfEach, name: str, samples: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        values = statistic(samples)
+    if values.size != len(samples) or values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must return one real number (a scalar), not an array of shape {values.shape[1:]} and "
+            f"type {values.dtype}. Ask for one interval for each component."
+        )
+    return values.ravel().astype(float)
+
+
+def _fastest(function: Callable[..., Any], sample: np.ndarray) -> OfEach:
     """Reduce whole batches in NumPy; or else compile the function; or else call it on each sample."""
-    size = min(math.ceil(_NUMBERS_AT_ONCE / sample.size), _LARGEST_BATCH)
     if reduction := next((found for given, found in _REDUCTIONS if given is function), None):
-        return Statistic(lambda samples: reduction(samples.reshape(len(samples), -1), 1), size, name)
-
+        return lambda samples: reduction(samples.reshape(len(samples), -1), 1)
     shuffled = np.random.default_rng(0).permutation(sample)
-    probe = shuffled.copy()
-    is_numpy = _runs_without_jax(function, probe)
-    in_a_loop = Statistic(lambda samples: np.array([function(rows) for rows in samples.copy()]), size, name)
-    if is_numpy and not np.array_equal(probe, shuffled):  # x.sort() works in place in NumPy, and does nothing in JAX
-        return in_a_loop
-    try:
-        traced = trace(lambda rows: jnp.asarray(function(rows)), jax.ShapeDtypeStruct(sample.shape, float))
-    except Exception as error:
-        if is_numpy:
-            return in_a_loop
-        reason = str(error).partition("\n")[0].rstrip(".")
-        raise TypeError(
-            f"{name} fails on a float array of shape {sample.shape}: {reason}. Write it for any number of rows, and "
-            "either without JAX, or with jax.numpy alone and jnp.where in place of an if or a boolean index."
-        ) from error
-    return Statistic(lambda samples: np.asarray(_on_each(traced, pad_rows(samples, size)))[: len(samples)], size, name)
+    is_numpy = _runs_without_jax(function, probe := shuffled.copy())
+    if np.array_equal(probe, shuffled) or not is_numpy:  # x.sort() works in place in NumPy, and does nothing in JAX
+        try:
+            traced = trace(lambda rows: jnp.asarray(function(rows)), jax.ShapeDtypeStruct(sample.shape, float))
+            return lambda samples: map_blocks(functools.partial(_on_each, traced), samples, batch_size(sample))
+        except Exception:
+            if not is_numpy:
+                raise
+    return lambda samples: np.array([function(rows) for rows in samples.copy()])
 
 
 def _runs_without_jax(function: Callable[..., Any], sample: np.ndarray) -> bool:
@@ -128,7 +126,7 @@ def _sort(context: Any, output: Any, values: Any) -> None:
     np.asarray(output)[...] = np.sort(np.asarray(values))
 
 
-def require_within_floats(statistic: Statistic, sample: np.ndarray, value: float, replicates: np.ndarray) -> None:
+def require_within_floats(statistic: OfEach, name: str, sample: np.ndarray, value: float, others: np.ndarray) -> None:
     """Refuse a value that underflow or overflow has spoilt, as it does the squares of data about 1e-300.
 
     That shows when a statistic follows a power of the units at ordinary magnitudes, and not at the sample's own.
@@ -141,8 +139,8 @@ def require_within_floats(statistic: Statistic, sample: np.ndarray, value: float
         first, second, third = (np.log(abs(statistic(np.ldexp(sample, -k * steps)[None])[0])) for k in (64, 63, 62))
         is_power = abs(first - 2 * second + third) < 1e-9
         agrees = abs(first + 64 * (second - first) - np.log(abs(value))) < 1e-7
-    if is_power and not (agrees and np.isfinite(replicates).all()):
+    if is_power and not (agrees and np.isfinite(others).all()):
         raise ValueError(
-            f"{statistic.name} is {value:.4g} on x. To judge by its value in other units, it seems to underflow or "
+            f"{name} is {value:.4g} on x. To judge by its value in other units, it seems to underflow or "
             "overflow there or on a resample. Rescale x to numbers nearer 1, and scale the interval back."
         )
