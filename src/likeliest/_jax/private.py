@@ -45,6 +45,6 @@ def without_validation(distribution: Any) -> Any:
     return unchecked
 
 
-def mask_of(distribution: MaskedDistribution) -> Any:
+def mask_of(distribution: Any) -> Any:
     """Where a masked distribution counts."""
     return distribution._mask

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from likeliest._data.rows import Columns
+from likeliest._jax.compiling import compiled
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws.protocol import Parameters
 from likeliest._laws.running import Reading, Unsuitable
@@ -22,7 +23,7 @@ def several(reading: Reading) -> int:
     return next(size for size in itertools.count(11, 2) if all(size not in shape for shape in reading.shapes.values()))
 
 
-@jax.jit
+@compiled
 def _alone_and_together(one_row: Traced, all_rows: Traced, parameters: Parameters, rows: Columns) -> tuple[dict, dict]:
     return jax.vmap(lambda row: one_row(parameters, as_one_row(row))[0])(rows), all_rows(parameters, rows)[0]
 

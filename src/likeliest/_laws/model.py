@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likeliest._data.rows import Columns
+from likeliest._jax.compiling import compiled
 from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
@@ -135,7 +136,7 @@ def _read(reading: Reading, probe: Columns) -> Law:
     return Law.of_family(family, dict(reading.shapes), covariates)
 
 
-@jax.jit
+@compiled
 def _evaluate(function: Traced, *arguments: Any) -> Any:
     return function(*arguments)
 
