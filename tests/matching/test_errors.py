@@ -92,6 +92,11 @@ def test_an_island_between_the_nodes_is_found():
     assert rates.confusion.loc[0, 0] == pytest.approx(np.ptp(normal.cdf(ends)), rel=1e-3)  # ties widen it a little
 
 
+def test_a_choice_changes_across_a_gap_between_supports():
+    laws = [dist.Uniform(0.0, 1.0), dist.Uniform(0.5, 3.0), dist.Uniform(500.0, 600.0)]
+    np.testing.assert_allclose(lk.Classifier(laws).errors(), [0, 0.2, 0], atol=1e-10)
+
+
 def test_a_third_choice_between_two_nodes_is_found():
     ends = 0.37 + np.array([-1e-5, 1e-5])  # where the second is chosen
     weights = np.exp([ends[0] + 0.5, 0, 0.5 - ends[1]])
@@ -99,6 +104,7 @@ def test_a_third_choice_between_two_nodes_is_found():
     assert rates.confusion.loc[1, 1] == pytest.approx(np.ptp(normal.cdf(ends)), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_standard_errors_are_honest():
     rule = lk.Classifier(SPHERES)
     runs = [rule.error_rates(num_draws=2000, seed=seed) for seed in range(100)]

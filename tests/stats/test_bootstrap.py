@@ -43,6 +43,7 @@ def test_studentized_matches_the_textbook_recipe():
     assert_near(bootstrap_interval(SKEWED, average, method="studentized", standard_error=jnp.std), expected)
 
 
+@pytest.mark.slow
 def test_exercise_7_the_root_converges_and_the_interval_reaches_its_level():
     rng, n, runs = np.random.default_rng(0), 1000, 600
     options = {"level": 0.9, "method": "basic", "alternative": "greater", "num_resamples": 249}
@@ -55,6 +56,7 @@ def test_exercise_7_the_root_converges_and_the_interval_reaches_its_level():
 @pytest.mark.parametrize(
     ("statistic", "method"), [*((jnp.mean, m) for m in METHODS), (average, "studentized"), (jnp.median, "bca")]
 )
+@pytest.mark.slow
 def test_the_monte_carlo_error_is_honest(statistic, method):
     results = [bootstrap_interval(SKEWED, statistic, 0.9, method=method, num_resamples=999, seed=s) for s in range(80)]
     errors = np.sqrt(np.mean([(r.low_error**2, r.high_error**2) for r in results], axis=0))
@@ -169,6 +171,7 @@ def test_intervals_follow_a_change_of_origin_and_units(method, origin, unit):
 
 
 @pytest.mark.parametrize("method", ["bca", "studentized"])
+@pytest.mark.slow
 def test_blocks_restore_the_level_for_a_dependent_series(method):
     noise = np.random.default_rng(0).normal(size=(150, 1100))
     series = signal.lfilter([1], [1, -0.7], noise)[:, 100:]

@@ -113,11 +113,29 @@ def test_covariates_are_averaged_over(law, weights):
     pd.testing.assert_frame_equal(fisher_information(hypothesis, {"w": [0, 1]}), table)
 
 
+@pytest.mark.parametrize("example", [COVARIATE, {"x": COVARIATE}, pd.DataFrame({"x": COVARIATE, "note": "a"})])
+def test_an_example_may_lack_a_response_that_the_model_requires(example):
+    def model(x, y):
+        numpyro.sample("y", dist.Normal(numpyro.param("w", 0.0) * x, 2.0), obs=y)
+
+    assert fisher_information(model, {"w": 1}, example=example).iloc[0, 0] == pytest.approx(np.mean(COVARIATE**2) / 4)
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [({"x": []}, "example is empty"), ({"x": [1, np.nan]}, "missing value in row 1"), ({"y": [1.0]}, "no column 'x'")],
+)
+def test_bad_examples(example, message):
+    with pytest.raises(ValueError, match=message):
+        fisher_information(regression(dist.Normal), {"w": [0, 1]}, example=example)
+
+
 def test_a_probability_within_rounding_of_one_keeps_its_information():
     table = fisher_information(regression(lambda t: dist.Bernoulli(logits=t)), {"w": [40, 1]}, example={"x": COVARIATE})
     assert table.iloc[0, 0] == pytest.approx(np.exp(-40 - COVARIATE).mean(), rel=1e-12, abs=0)
 
 
+@pytest.mark.slow
 def test_a_simulated_information_has_an_honest_error():
     def chain(x=None, y=None):
         numpyro.sample("x", dist.Normal(numpyro.param("m", 0.0)), obs=x)

@@ -13,19 +13,30 @@ from numpyro.distributions.transforms import biject_to
 from likeliest._data.rows import Shape
 from likeliest._laws.protocol import Parameters
 
+_MOST_COORDINATES = 2000
+
+Ties = tuple[np.ndarray, Callable[[Any], Any]]
+"""A mask of the entries of a site that vary freely, and the function that sets the others from them."""
+
 
 class FreeCoordinates:
     """``theta`` holds the free entries of ``params``; ``labels`` and ``sites`` say what each is, and whose."""
 
-    def __init__(self, params: Mapping[str, Any], spaces: Mapping[str, tuple[Shape, Any]]) -> None:
+    def __init__(self, params: Mapping[str, Any], ties: Mapping[str, Ties]) -> None:
         self._values, self._free, self._complete = {}, {}, {}
-        for name, given in params.items():
-            shape, support = spaces[name]
-            value = _read_numbers(given, f"params[{name!r}]")
-            if value.squeeze().shape != tuple(size for size in shape if size != 1):
-                raise ValueError(f"params[{name!r}] has shape {value.shape}, but the site has shape {shape}.")
-            free, self._complete[name] = _ties(name, shape, support)
-            self._values[name], self._free[name] = value.reshape(shape), np.broadcast_to(free, shape)
+        for name, (free, complete) in ties.items():
+            value = _read_numbers(params[name], f"params[{name!r}]")
+            if value.squeeze().shape != free.squeeze().shape:
+                raise ValueError(f"params[{name!r}] has shape {value.shape}, but the site has shape {free.shape}.")
+            value = value.reshape(free.shape)
+            if not np.allclose(complete(value), value, rtol=1e-6, atol=1e-6):
+                raise ValueError(
+                    f"params[{name!r}] is outside the parameter space: a simplex must sum to 1, and a matrix must be "
+                    "symmetric or triangular, as its site is."
+                )
+            self._values[name], self._free[name], self._complete[name] = value, free, complete
+        if (count := sum(free.sum() for free in self._free.values())) > _MOST_COORDINATES:
+            raise ValueError(f"params has {count:,} coordinates, but at most {_MOST_COORDINATES:,} can be handled.")
         entries = [(name, index) for name, free in self._free.items() for index in np.argwhere(free).tolist()]
         self.theta = np.array([self._values[name][tuple(index)] for name, index in entries])
         self.labels, self.sites = [f"{name}{index or ''}" for name, index in entries], [name for name, _ in entries]
@@ -36,15 +47,6 @@ class FreeCoordinates:
         places = np.flatnonzero(np.concatenate([free.ravel() for free in self._free.values()]))
         whole = unravel(theta if len(places) == len(flat) else flat.at[places].set(theta))
         return {name: complete(value) for (name, complete), value in zip(self._complete.items(), whole)}
-
-    def require_tied(self) -> None:
-        """Require that the entries that are not free were given as the others imply."""
-        for name, value in self._values.items():
-            if not self._free[name].all() and not np.allclose(self._complete[name](value), value, 1e-6, 1e-6):
-                raise ValueError(
-                    f"params[{name!r}] is outside the parameter space: a simplex must sum to 1, and a matrix must be "
-                    "symmetric or triangular, as its site is."
-                )
 
     def read_step(self, h: Any) -> np.ndarray:
         """From a vector, or from a mapping by site or label, in which the rest are 0."""
@@ -70,8 +72,7 @@ class FreeCoordinates:
         return found
 
 
-def _ties(name: str, shape: Shape, support: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Which entries of a site vary freely, and how the others follow from them."""
+def read_ties(name: str, shape: Shape, support: Any) -> Ties:
     if support.is_discrete:
         raise ValueError(
             f"The parameter {name!r} is discrete, so the density has no derivative in it. "
@@ -80,16 +81,17 @@ def _ties(name: str, shape: Shape, support: Any) -> tuple[Any, Callable[[Any], A
     while isinstance(support, constraints.independent):
         support = support.base_constraint
     if type(support) is type(constraints.simplex):
-        return np.arange(shape[-1]) < shape[-1] - 1, lambda w: jnp.asarray(w).at[..., -1].set(1 - w[..., :-1].sum(-1))
+        free = np.broadcast_to(np.arange(shape[-1]) < shape[-1] - 1, shape)
+        return free, lambda w: jnp.asarray(w).at[..., -1].set(1 - w[..., :-1].sum(-1))
     if type(support) in _TRIANGLES:
         diagonal, complete = _TRIANGLES[type(support)]
-        return np.tri(shape[-1], k=diagonal, dtype=bool), complete
+        return np.tril(np.ones(shape, bool), diagonal), complete
     if biject_to(support).inverse_shape(shape) != shape:
         raise ValueError(
             f"The entries of the parameter {name!r} are tied together by its constraint, {support}. "
             "Write the model in terms of the entries that vary freely."
         )
-    return True, lambda value: value
+    return np.ones(shape, bool), lambda value: value
 
 
 def _mirrored(matrix: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""A user's model, read as a law whose one parameter is the vector of its free coordinates."""
+"""A user's model, read as a function of its free coordinates, and as the law at one value of them."""
 
 import dataclasses
 import inspect
@@ -23,9 +23,7 @@ from likeliest._laws.law import Law
 from likeliest._laws.model import read_model
 from likeliest._laws.placeholder import read_without_data
 from likeliest._laws.running import Model, Site, arguments, model_name, moderate_value
-from likeliest.stats._parameters import FreeCoordinates
-
-_MOST_COORDINATES = 2000
+from likeliest.stats._parameters import FreeCoordinates, read_ties
 
 
 class Parametric:
@@ -49,10 +47,10 @@ class Parametric:
 
         unused = {name: np.ones(kind.shape, kind.dtype) for name, kind in family.parameters.items()}
         self.values = trace(lambda theta: jax.tree.map(jnp.asarray, unused | free.values(theta)), self.theta)
+        self.log_density = Partial(_given_theta, self.values, family.density)
         sampler = dataclasses.replace(available(family.row_sampler), example=self.covariates)
-        self.log_density, sampler = (Partial(_given_theta, self.values, own) for own in (family.density, sampler))
-        in_theta = dataclasses.replace(family, density=self.log_density, row_sampler=sampler)
-        self.law = dataclasses.replace(law, family=in_theta).given(self.theta)  # type: ignore[arg-type]
+        at_theta = Partial(_given_theta, self.values, sampler, self.theta)
+        self.law = dataclasses.replace(law, sampler=lambda: at_theta, family=None)
 
     def sites(self, theta: jax.Array, row: Columns) -> dict[str, Site]:
         """The model's sample sites, for one row."""
@@ -125,11 +123,9 @@ def _read_coordinates(family: Family, params: dict[str, Any]) -> FreeCoordinates
 
     def read(rows: Columns) -> None:
         sites = reading.sites(rows, moderate_value)
-        found.append(FreeCoordinates(params, {n: (family.parameters[n].shape, sites[n]["fn"].support) for n in params}))
+        for name in params:
+            ties[name] = read_ties(name, family.parameters[name].shape, sites[name]["fn"].support)
 
-    found: list[FreeCoordinates] = []
+    ties: dict[str, Any] = {}
     jax.eval_shape(read, reading.example(1))  # a support may depend on other sites, so it is read within the trace
-    found[0].require_tied()
-    if (count := len(found[0].theta)) > _MOST_COORDINATES:
-        raise ValueError(f"params has {count:,} coordinates, but at most {_MOST_COORDINATES:,} can be handled.")
-    return found[0]
+    return FreeCoordinates(params, ties)
