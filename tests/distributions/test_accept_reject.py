@@ -148,6 +148,18 @@ def test_a_models_gradient_includes_the_constant_with_its_poles_and_bounds():
     assert by_top == pytest.approx(-0.6 / 1.7 + 0.2 / 2, abs=1e-4)
 
 
+@pytest.mark.slow
+def test_in_a_hypothesis_with_a_prior():
+    def model(x):
+        rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0))
+        with numpyro.plate("rows", len(x)):
+            numpyro.sample("x", AcceptReject(lambda x: -rate * x, dist.HalfCauchy()), obs=x)
+
+    x, new = np.random.default_rng(0).exponential(0.5, 30), np.array([0.1, 1.0])
+    truth = stats.lomax(2 + len(x), scale=1 + x.sum()).logpdf(new)
+    np.testing.assert_allclose(lk.Hypothesis(model).fit(x).log_prob(new), truth, atol=0.02)
+
+
 def test_a_false_bound_raises_under_jit_and_vmap():
     @quick_jit
     @jax.vmap

@@ -16,10 +16,9 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import likeliest as lk
-from likeliest.distributions._difference import difference
-from likeliest.distributions._inverse_transform import InverseTransform
-from likeliest.distributions._quantile_table import invert_many
-from likeliest.distributions._quantiles import survey
+from likeliest.distributions import InverseTransform
+from likeliest.distributions._change import change
+from likeliest.distributions._quantiles import invert_many, survey
 from likeliest.distributions._staging import QUICK_TO_COMPILE
 
 KEY = jax.random.key(0)
@@ -123,7 +122,7 @@ def test_a_scipy_cdf():
     ],
 )
 def test_the_density_of_a_cdf_that_jax_cannot_read(cdf, support, x, density):
-    python = InverseTransform(cdf, getattr(constraints, support))._python
+    python = InverseTransform(cdf, getattr(constraints, support))._function
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(np.exp(python._log_prob(np.array(x, float))), density, rtol=1e-5)
 
@@ -135,7 +134,7 @@ def test_masses_that_subtraction_would_lose():
         (lambda k: special.betainc(500 - k, k + 1, 0.9), stats.binom(500, 0.1)),
         (lambda k: -jnp.expm1(-3 * (k + 1)), stats.planck(3)),
     ]
-    found = quick_jit(lambda k: [difference(cdf, k) for cdf, _ in cases])(400.0)
+    found = quick_jit(lambda k: [change(cdf, k, is_rise=True)[1:] for cdf, _ in cases])(400.0)
     for (factor, scale), (_, law) in zip(found, cases):
         truth = np.log(-np.expm1(-3)) - 1200 if law.dist.name == "planck" else law.logpmf(400)
         assert np.log(factor) + scale == pytest.approx(truth, rel=1e-12)
@@ -151,6 +150,11 @@ def test_the_table_for_many_draws_agrees_with_bisection(settings, loc):
     x, exact = np.asarray(tabulated(cdf, survey(cdf), u)), np.asarray(law.icdf(u))
     is_same_level = np.abs(law.cdf(x) - u) < 2e-15
     assert np.isfinite(x).all() and (is_same_level | (np.abs(x - exact) <= 6 * np.spacing(np.abs(exact)))).all()
+
+
+def test_many_draws_from_a_fine_lattice_stay_on_it():
+    steps = InverseTransform(lambda x: jnp.floor(x * 2**16) / 2**16, constraints.unit_interval).sample(KEY, (2**14,))
+    np.testing.assert_array_equal(steps * 2**16 % 1, 0)
 
 
 def test_gradients_follow_the_parameters_of_an_atom_and_a_density():
@@ -204,6 +208,24 @@ def test_an_atom_is_seen_beside_a_pole_of_the_density():
     assert rain(0.0).log_prob(np.array([0.0, 1]))[0] == np.inf
 
 
+@pytest.mark.parametrize(
+    ("cdf", "log_mass"),
+    [
+        (lambda k, p: 1 - special.gammainc(k + 1, p), lambda k, p: dist.Poisson(p).log_prob(k)),
+        (lambda k, p: -jnp.expm1(-p * (k + 1)), lambda k, p: jnp.log(-jnp.expm1(-p)) - p * k),
+        (lambda k, p: 1 - (k + 2) ** -p, lambda k, p: jnp.log((k + 1) ** -p - (k + 2) ** -p)),
+    ],
+)
+def test_a_batch_of_masses_has_its_gradient_at_the_first_value_and_far_out(cdf, log_mass):
+    k, weights = np.array([0.0, 2, 60]), np.array([1.0, 2, 3])
+
+    def ours(p):
+        return InverseTransform(lambda k: cdf(k, p * weights), constraints.nonnegative_integer).log_prob(k).sum()
+
+    truth = jax.value_and_grad(lambda p: log_mass(k, p * weights).sum())
+    np.testing.assert_allclose(*quick_jit(lambda p: (jax.value_and_grad(ours)(p), truth(p)))(3.0), rtol=1e-11)
+
+
 def test_a_table_indexed_by_the_value():
     law = InverseTransform(lambda k: jnp.array([0.2, 0.7, 1.0])[k], constraints.integer_interval(0, 2))
     np.testing.assert_allclose(np.exp(law.log_prob(np.arange(4.0))), [0.2, 0.5, 0.3, 0])
@@ -247,6 +269,7 @@ def test_the_library_draws_from_it_in_bulk(monkeypatch):
     assert calls and () not in calls and stats.kstest(draws, "norm").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_as_a_hypothesis_and_a_candidate():
     candidates = [dist.Normal(0, 1), dist.Normal(0.3, 1.5)]
     truth = lk.risk(dist.Normal(0, 1), candidates, 20).value

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
 from likeliest._data.rows import Shape
@@ -20,10 +20,10 @@ from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import trace
 from likeliest._laws import safe
 from likeliest._laws.protocol import CannotSimulate
-from likeliest.distributions._constant import MOST_ERROR, Integral, integrate
+from likeliest.distributions._constant import Integral, integrate, pilot
 from likeliest.distributions._faults import refuse
 from likeliest.distributions._pair import Pair
-from likeliest.distributions._rejection import Envelope, accept_and_reject, enclose
+from likeliest.distributions._rejection import MOST_ERROR, Envelope, accept_and_reject, study
 from likeliest.distributions._staging import FunctionLaw, as_floats, over_batches, read_function, staged
 
 _MOST_LAWS = 20_000
@@ -130,16 +130,14 @@ class AcceptReject(FunctionLaw):
         return Pair(snapshot, trace(draw, example_key()), low, high, self.support.is_discrete)
 
     def _integral(self, pair: Pair) -> Integral:
-        integral = integrate(pair)
-        if is_traced(integral):
-            return integral
-        if integral.is_random.any():  # the standard error means nothing if the weights are unbounded
-            refuse(enclose(pair, integral, np.nan).faults)
-        return refuse(integral.faults, integral)
+        if is_traced(pair):
+            return _light_integral(pair)
+        integral, faults, envelope = study(pair, np.nan)
+        # A standard error means nothing if the weights are unbounded.
+        return refuse(envelope.faults if integral.is_random else faults, integral)
 
     def _envelope(self, pair: Pair) -> Envelope:
-        pair, given = _without_gradient((pair, self._given_bound))
-        envelope = enclose(pair, integrate(pair), given)
+        envelope = study(pair, self._given_bound)[2]
         return envelope if is_traced(envelope) else refuse(envelope.faults, envelope, CannotSimulate)
 
     def _per_law(self, values: Any) -> Any:
@@ -164,7 +162,7 @@ class AcceptReject(FunctionLaw):
     def log_constant(self) -> LogConstant:
         """What ``log_prob`` subtracts from ``log_density``, with its error and method."""
         integral = self._integral(self._read())
-        is_random = math.prod(self.event_shape) > 1 if is_traced(integral) else integral.is_random.any()
+        is_random = math.prod(self.event_shape) > 1 if is_traced(integral) else integral.is_random
         method = "importance sampling" if is_random else "summation" if self.is_discrete else "quadrature"
         return LogConstant(self._per_law(integral.log_value), self._per_law(integral.error), method)
 
@@ -177,12 +175,8 @@ class AcceptReject(FunctionLaw):
         return _log_prob(pair, self._integral(pair), value, batch_shape=self.batch_shape, event_shape=self.event_shape)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
-        pair = _without_gradient(self._read())
-        return Partial(_Sampler(self.shape()), pair, self._envelope(pair))
-
-
-def _without_gradient(values: Any) -> Any:
-    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, values)
+        pair = self._read()
+        return Partial(_sample, pair, self._envelope(pair), np.zeros(self.shape()))
 
 
 def _support_of(proposal: dist.Distribution) -> dist.constraints.Constraint:
@@ -205,6 +199,11 @@ def _read_bound(log_bound: Any, batch_shape: Shape) -> Any:
 
 
 @staged
+def _light_integral(pair: Pair) -> Integral:
+    return integrate(pair, pilot(pair, thorough=False), thorough=False)._replace(x=None)
+
+
+@staged
 def _log_prob(pair: Pair, integral: Integral, x: Array, *, batch_shape: Shape, event_shape: Shape) -> Array:
     def one(x: Array) -> Array:
         return (pair.densities(x.reshape(pair.low.shape))[0] - log_constant).reshape(batch_shape)
@@ -213,14 +212,7 @@ def _log_prob(pair: Pair, integral: Integral, x: Array, *, batch_shape: Shape, e
     return over_batches(one, batch_shape + event_shape, x)
 
 
-@dataclass(frozen=True)
-class _Sampler:
-    """Equal for equal shapes, so that laws share compiled code."""
-
-    shape: Shape
-
-    def __call__(self, pair: Pair, envelope: Envelope, key: Array, sample_shape: Shape) -> Array:
-        if not math.prod(sample_shape):
-            return jnp.zeros(sample_shape + self.shape)
-        draws, faults = accept_and_reject(pair, envelope, key, count=math.prod(sample_shape))
-        return refuse(faults, draws, CannotSimulate).reshape(sample_shape + self.shape)
+def _sample(pair: Pair, envelope: Envelope, example: Array, key: Array, sample_shape: Shape) -> Array:
+    count = math.prod(sample_shape)
+    draws, faults = accept_and_reject(pair, envelope, key, count=max(count, 1))
+    return refuse(faults, draws, CannotSimulate)[:count].reshape(sample_shape + example.shape)

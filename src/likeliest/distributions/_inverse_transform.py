@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,14 +13,13 @@ from numpyro.distributions import constraints
 from likeliest._data.rows import Shape
 from likeliest._jax.precision import require_float64
 from likeliest._jax.private import is_traced
-from likeliest._jax.traced import trace
 from likeliest._jax.variates import open_uniform
 from likeliest._laws import safe
+from likeliest.distributions._cdf import Cdf
 from likeliest.distributions._density import log_prob, with_derivative
 from likeliest.distributions._faults import refuse
 from likeliest.distributions._python_cdf import read_python_cdf
-from likeliest.distributions._quantile_table import invert_many
-from likeliest.distributions._quantiles import Cdf, Reach, invert, overflow_as_limit, survey
+from likeliest.distributions._quantiles import Reach, invert, invert_many, survey
 from likeliest.distributions._staging import CannotTrace, FunctionLaw, as_floats, fast_key, read_function, staged
 
 _TABULATE_FROM = 2**14
@@ -60,8 +58,6 @@ class InverseTransform(FunctionLaw):
     0.3
     """
 
-    pytree_aux_fields = ("_python",)
-
     def __init__(
         self,
         cdf: Callable[[Array], Any],
@@ -73,14 +69,13 @@ class InverseTransform(FunctionLaw):
             raise TypeError(f"support must be a NumPyro constraint, such as constraints.positive, not {support!r}.")
         if support.event_dim:
             raise ValueError(f"support must be of single numbers, not {support!r}. Use AcceptReject for vectors.")
-        self._support, self._python = support, None
+        self._support = support
         try:
             self._function, shape = read_function("cdf", cdf, (), support.is_discrete)
         except CannotTrace:
-            self._python = read_python_cdf(cdf, support)
-            if self._python is None:
+            if (python := read_python_cdf(cdf, support)) is None:
                 raise
-            self._function, shape = self._python, self._python.shape
+            self._function, shape = python, python.shape
         shape = np.broadcast_shapes(shape, *map(np.shape, safe.bounds(support)))
         if shape and read_function("cdf", self._function, shape, support.is_discrete)[1] not in (shape, ()):
             raise ValueError(f"cdf must work elementwise, and give one probability for each point of shape {shape}.")
@@ -89,11 +84,9 @@ class InverseTransform(FunctionLaw):
     def _read(self) -> Cdf:
         """The CDF as it stands, checked if its numbers are known."""
         require_float64()
-        shape = self.batch_shape
         low, high = (as_floats(end, np.shape(end)) for end in safe.bounds(self.support))
         holds_low = (low > -np.inf) & (type(self.support) not in _OPEN_BELOW)
-        snapshot = trace(lambda x: as_floats(self._function(x), shape), jax.ShapeDtypeStruct(shape, float))
-        cdf = Cdf(snapshot, low, high, holds_low, shape, self.support.is_discrete)
+        cdf = Cdf(self._snapshot(), low, high, holds_low, self.batch_shape, self.support.is_discrete)
         return cdf if is_traced(cdf) else refuse(survey(cdf).faults, cdf)
 
     def _points(self, value: Any) -> Array:
@@ -122,7 +115,7 @@ class InverseTransform(FunctionLaw):
         """The log of the mass at an atom or on a discrete support, and of the density elsewhere."""
         cdf = self._read()
         # A CDF that has passed its checks can be NaN only by overflow, beyond all of its mass.
-        return log_prob(cdf, self._points(value), np.nan if is_traced(cdf) else -np.inf, python=self._python)
+        return log_prob(cdf, self._points(value), np.nan if is_traced(cdf) else -np.inf)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
         cdf = self._read()
@@ -143,7 +136,7 @@ def _draw(cdf: Cdf, reach: Reach, key: Array, *, shape: Shape) -> Array:
 @staged
 def _probability(cdf: Cdf, reach: Reach | None, x: Array) -> Array:
     low, high = (cdf.low, cdf.high) if reach is None else (reach.low, reach.high)
-    value = cdf(x) if reach is None else jnp.where(jnp.isnan(x), x, overflow_as_limit(cdf, x))
+    value = cdf(x) if reach is None else jnp.where(jnp.isnan(x), x, cdf.or_limit(x))
     return jnp.where((x > high) | (x == jnp.inf), 1.0, jnp.where((x < low) | (x == -jnp.inf), 0.0, value.clip(0, 1)))
 
 

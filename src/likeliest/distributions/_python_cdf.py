@@ -1,6 +1,7 @@
 """A CDF that JAX cannot trace, such as SciPy's, which compiled code calls back."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +16,12 @@ from numpyro.distributions.constraints import Constraint
 from likeliest._data.rows import Shape
 from likeliest._jax.private import is_traced
 from likeliest._laws import safe
-from likeliest.distributions._density import LEAST_ATOM
-from likeliest.distributions._quantiles import LEAST
+from likeliest.distributions._cdf import LEAST, LEAST_ATOM
 
 _PROBES = np.array([-1e3, -1.5, 0.0, 0.25, 0.75, 1.5, 3.0, 10.0, 1e3])
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class PythonCdf:
     """Its methods with an underscore take and return NumPy arrays; the others are for JAX."""
@@ -31,12 +32,13 @@ class PythonCdf:
     is_discrete: bool
     low: float
     high: float
+    calls_python = True
 
     def __call__(self, x: Array) -> Array:
-        return _cdf(self, jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.shape)))
+        return _with_slope(_callback(self, PythonCdf._at), lambda x: jnp.exp(self.log_prob(x)))(x)
 
     def log_prob(self, x: Array) -> Array:
-        return _log_prob(self, x)
+        return _with_slope(_callback(self, PythonCdf._log_prob), _callback(self, PythonCdf._score))(x)
 
     def _at_one(self, x: float) -> float:
         try:
@@ -84,30 +86,20 @@ class PythonCdf:
         return np.nan_to_num(score, posinf=0.0, neginf=0.0)
 
 
-@dataclass(frozen=True)
-class _Callback:
-    """Equal for equal methods, so that they share compiled code."""
-
-    cdf: PythonCdf
-    method: Callable[[PythonCdf, np.ndarray], np.ndarray]
-
-    def __call__(self, context: Any, output: Any, x: Any) -> None:
+@functools.lru_cache(maxsize=128)
+def _callback(cdf: PythonCdf, method: Callable[..., np.ndarray]) -> Callable[[Array], Array]:
+    def fill(context: Any, output: Any, x: Any) -> None:
         with np.errstate(all="ignore"):
-            np.asarray(output)[...] = self.method(self.cdf, np.asarray(x).copy())
+            np.asarray(output)[...] = method(cdf, np.asarray(x).copy())
 
-    def apply(self, x: Array) -> Array:
-        # pure_callback would pass JAX arrays, and reading those can wait on the threads that are waiting for us.
-        return buffer_callback(self, jax.ShapeDtypeStruct(x.shape, float), vmap_method="expand_dims")(x)
+    # pure_callback would pass JAX arrays, and reading those can wait on the threads that are waiting for us.
+    return lambda x: buffer_callback(fill, jax.ShapeDtypeStruct(x.shape, float), vmap_method="expand_dims")(x)
 
 
-def _with_slope(method: Any, slope: Callable[[PythonCdf, Array], Array]) -> Callable[[PythonCdf, Array], Array]:
-    call = jax.custom_jvp(lambda cdf, x: _Callback(cdf, method).apply(x), nondiff_argnums=(0,))
-    call.defjvp(lambda cdf, x, change: (call(cdf, *x), slope(cdf, *x) * change[0]))
+def _with_slope(function: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    call = jax.custom_jvp(function)
+    call.defjvps(lambda change, value, x: slope(x) * change)
     return call
-
-
-_log_prob = _with_slope(PythonCdf._log_prob, lambda cdf, x: _Callback(cdf, PythonCdf._score).apply(x))
-_cdf = _with_slope(PythonCdf._at, lambda cdf, x: jnp.exp(_log_prob(cdf, x)))
 
 
 def _refuse_endless(owner: Any) -> None:

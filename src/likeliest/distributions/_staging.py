@@ -3,8 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from inspect import getfullargspec
 from typing import Any
 
@@ -19,7 +18,7 @@ from likeliest._jax.compiling import compiled
 from likeliest._jax.precision import require_float64
 from likeliest._jax.private import eagerly, is_traced
 from likeliest._jax.seeds import as_key
-from likeliest._jax.traced import Traced, trace
+from likeliest._jax.traced import trace
 
 Function = Callable[[Array], Any]
 _MOST_NUMBERS = 10**9
@@ -44,11 +43,16 @@ class FunctionLaw(dist.Distribution):
     def support(self) -> Any:
         return self._support
 
+    def _snapshot(self) -> Any:
+        """The function as a pytree."""
+        if _is_snapshot(self._function):
+            return self._function
+        return trace(lambda x: jnp.asarray(self._function(x), float), jax.ShapeDtypeStruct(self.shape(), float))
+
     def tree_flatten(self) -> Any:
         # As a static field the function would go stale in JAX's caches, and hide the tracers that it closes over.
         frozen = copy.copy(self)
-        if not isinstance(self._function, Traced):
-            frozen._function = trace(self._function, jax.ShapeDtypeStruct(self.shape(), float))
+        frozen._function = self._snapshot()
         return dist.Distribution.tree_flatten(frozen)
 
     def bulk_sampler(self) -> Callable[[Array, Shape], Array]:
@@ -58,6 +62,10 @@ class FunctionLaw(dist.Distribution):
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         draws = self.bulk_sampler()(key, read_sample_shape(self, sample_shape))
         return draws.astype(int) if self.support.is_discrete else draws
+
+
+def _is_snapshot(part: Any) -> bool:
+    return hasattr(part, "calls_python")
 
 
 def read_sample_shape(law: dist.Distribution, sample_shape: Shape) -> Shape:
@@ -73,19 +81,13 @@ def read_function(name: str, function: Any, shape: Shape, is_discrete: bool) -> 
     require_float64()
     if not callable(function) or isinstance(function, dist.Distribution):
         raise TypeError(f"{name} must be a function of one observation, not {type(function).__name__}.")
-
-    def with_shape(function: Function) -> tuple[Function, Shape]:
-        result = jax.eval_shape(lambda x: jnp.asarray(function(x), float), jax.ShapeDtypeStruct(shape, float))
-        return function, result.shape
-
     try:
-        try:
-            return with_shape(function)
-        except (TypeError, IndexError):
-            if not is_discrete:
-                raise
-            return with_shape(functools.partial(_at_integers, function))  # it may index a table with the value
-    except jax.errors.JAXTypeError as error:
+        return function, jax.eval_shape(lambda x: jnp.asarray(function(x)), jax.ShapeDtypeStruct(shape, float)).shape
+    except (TypeError, IndexError) as error:
+        if is_discrete:  # it may index a table with the value
+            return read_function(name, functools.partial(_at_integers, function), shape, False)
+        if not isinstance(error, jax.errors.JAXTypeError):
+            raise
         raise CannotTrace(
             f"{name} cannot be compiled. Write it with jax.numpy and jax.scipy in place of NumPy, SciPy and math, "
             "and with jnp.where in place of if."
@@ -103,36 +105,9 @@ def as_floats(value: Any, shape: Shape) -> Any:
 
 
 def staged(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As :func:`compiled`, but it may also be called under JAX's transformations."""
+    """As :func:`compiled`, but its code is also kept when it is called under ``grad`` or ``vmap``."""
     outermost, nested = compiled(function), jax.jit(function, static_argnames=getfullargspec(function).kwonlyargs)
-
-    @functools.wraps(function)
-    def call(*args: Any, **static: Any) -> Any:
-        if is_traced(args):
-            return nested(*args, **static)
-        with eagerly():
-            return outermost(*args, **static)
-
-    return call
-
-
-@functools.lru_cache(maxsize=32)
-def _thorough(function: Callable[..., Any], layout: Hashable) -> Callable[..., Any]:
-    """One for each layout of the arguments, so that its compiled code is dropped with it."""
-    return jax.jit(functools.partial(function, thorough=True), compiler_options=QUICK_TO_COMPILE)
-
-
-@dataclass(frozen=True)
-class _Call:
-    function: Callable[..., Any]
-    numbers: tuple[bytes, ...]
-    args: Any = field(compare=False)
-
-
-@functools.lru_cache(maxsize=32)
-def _remembered(call: _Call) -> Any:
-    with eagerly():
-        return jax.device_get(call.function(*call.args))
+    return lambda *args, **static: (nested if is_traced(args) else outermost)(*args, **static)
 
 
 def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -142,17 +117,26 @@ def set_up(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     light = jax.jit(functools.partial(function, thorough=False))
 
-    @functools.wraps(function)
+    @functools.lru_cache(maxsize=32)
+    def thorough(structure: Any, *types: tuple[np.dtype, Shape]) -> Any:
+        run = jax.jit(functools.partial(function, thorough=True), compiler_options=QUICK_TO_COMPILE)
+
+        @functools.lru_cache(maxsize=16)
+        def remembered(*contents: bytes) -> Any:
+            arrays = (np.frombuffer(data, dtype).reshape(shape) for data, (dtype, shape) in zip(contents, types))
+            with eagerly():
+                return jax.device_get(run(*structure.unflatten(arrays)))
+
+        return remembered
+
     def call(*args: Any) -> Any:
         if is_traced(args):
             return light(*args)
-        leaves, structure = jax.tree.flatten(args)
-        arrays = list(map(np.asarray, leaves))
-        full = _thorough(function, (structure, *((array.dtype, array.shape) for array in arrays)))
-        parts = jax.tree.leaves(args, is_leaf=lambda part: isinstance(part, Traced))
-        is_opaque = any(isinstance(part, Traced) and part.calls_python for part in parts)
-        run = _remembered.__wrapped__ if is_opaque else _remembered
-        return run(_Call(full, tuple(a.tobytes() for a in arrays), args))
+        arrays = list(map(np.asarray, jax.tree.leaves(args)))
+        run = thorough(jax.tree.structure(args), *((array.dtype, array.shape) for array in arrays))
+        if any(part.calls_python for part in jax.tree.leaves(args, _is_snapshot) if _is_snapshot(part)):
+            run.cache_clear()  # what Python reads may have changed
+        return run(*(array.tobytes() for array in arrays))
 
     return call
 
