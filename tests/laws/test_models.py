@@ -231,6 +231,18 @@ def test_a_parameter_or_index_out_of_range_is_never_scored(law):
         lk.assign([{"z": [30, 50], "y": [0, 0]}] * 2, lambda z, y: sample("y", law(z), obs=y))
 
 
+@pytest.mark.parametrize("k", [[0, 1], [1, 1], [0, 0]])
+def test_the_last_entry_of_a_table_is_in_range(k):
+    def model(k, y):
+        sample("y", dist.Normal(0, jnp.asarray(TABLE)[k.astype(int)]), obs=y)
+
+    assert lk.assign([{"k": k, "y": [0, 0]}] * 2, model).scores[0] == pytest.approx(
+        stats.norm.logpdf(0, 0, TABLE[k]).mean()
+    )
+    with pytest.raises(ValueError, match="undefined"):
+        lk.assign([{"k": [*k, 2], "y": [0, 0, 0]}] * 2, model)
+
+
 @pytest.mark.parametrize("flags", [[True, False], [1, 0], pd.Series([True, False], dtype=object)])
 def test_flags_can_be_negated(flags):
     def model(z, y):

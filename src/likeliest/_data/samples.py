@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, Resampler, SeriesGroupBy
 
 from likeliest._data.chunked import Chunked
+from likeliest._data.foreign import familiar, is_foreign, is_polars_groupby, polars_groups, polars_keys
 from likeliest._data.rows import Shape
 
 Column = Any
@@ -16,11 +17,12 @@ Column = Any
 
 
 def labelled(collection: Any, name: str) -> tuple[Sequence[Hashable], list[Any]]:
-    """The labels and members of a sequence, a mapping or a pandas ``groupby``."""
+    """The labels and members of a sequence, a mapping, or a group-by of pandas or Polars."""
     if isinstance(collection, Mapping):
         return list(collection), list(collection.values())
-    if isinstance(collection, SeriesGroupBy | DataFrameGroupBy | Resampler):
-        groups = [(key[0] if isinstance(key, tuple) and len(key) == 1 else key, rows) for key, rows in collection]
+    if isinstance(collection, SeriesGroupBy | DataFrameGroupBy | Resampler) or is_polars_groupby(collection):
+        groups = polars_groups(collection) if is_foreign(collection) else collection
+        groups = [(key[0] if isinstance(key, tuple) and len(key) == 1 else key, rows) for key, rows in groups]
         groups = [
             (key.item() if isinstance(key, np.number | np.bool_) else key, rows) for key, rows in groups if len(rows)
         ]
@@ -32,8 +34,13 @@ def labelled(collection: Any, name: str) -> tuple[Sequence[Hashable], list[Any]]
             f"{name} cannot be a bare {type(collection).__name__}, which does not say where each one ends. Pass "
             "table.groupby('group')['value'] if it is in long form, or dict(table.items()) if each column is one."
         )
+    if is_foreign(collection) and is_table(familiar(collection)):
+        raise TypeError(
+            f"{name} cannot be a bare table, which does not say where each one ends. Pass a mapping of tables or "
+            "columns, or in Polars table.select('group', 'value').group_by('group')."
+        )
     if isinstance(collection, str | bytes | Set) or not isinstance(collection, Iterable):
-        raise TypeError(f"{name} must be a sequence, a mapping or a pandas groupby, not {type(collection).__name__}.")
+        raise TypeError(f"{name} must be a sequence, a mapping or a group-by, not {type(collection).__name__}.")
     members = list(collection)
     return range(len(members)), members
 
@@ -41,7 +48,7 @@ def labelled(collection: Any, name: str) -> tuple[Sequence[Hashable], list[Any]]
 def grouping_columns(collection: Any) -> list[Hashable]:
     """The columns of a grouped table that only say which group a row is in."""
     if not isinstance(collection, DataFrameGroupBy):
-        return []
+        return [*polars_keys(collection)] if is_polars_groupby(collection) else []
     keys = collection.keys if isinstance(collection.keys, list) else [collection.keys]
     named = (key.key if isinstance(key, pd.Grouper) else key for key in keys)
     names = (key.name if isinstance(key, pd.Series) and _is_own_column(key, collection) else key for key in named)
@@ -53,12 +60,14 @@ def _is_own_column(key: pd.Series, grouped: DataFrameGroupBy) -> bool:
 
 
 def is_table(sample: Any) -> bool:
-    """Whether a sample has named columns."""
+    """Whether a sample, once :func:`familiar`, has named columns."""
     return isinstance(sample, pd.DataFrame | Mapping)
 
 
 def read_column(values: Any, where: str) -> Column:
     """One column as numbers, with NaN for whatever is missing. ``where`` names it in errors."""
+    if is_foreign(values) and is_table(values := familiar(values)):
+        return read_arrays([values], [where])[0][:]
     if isinstance(values, pd.Series | pd.Index | pd.DataFrame | pd.api.extensions.ExtensionArray):
         values = values.to_numpy()
     elif getattr(values, "chunks", None) and getattr(values, "dtype", np.dtype(object)).kind in "biuf":
@@ -99,15 +108,24 @@ def _read_objects(array: np.ndarray, where: str) -> np.ndarray:
     return np.where(missing, np.nan, array.astype(object)).astype(float)
 
 
-def read_table(table: Any, names: Iterable[Hashable], where: str) -> dict[Any, Column]:
-    """The named columns of a table, which must have one length."""
-    columns = {}
+def select(table: Any, names: Sequence[Hashable], where: str) -> dict[Any, Any]:
+    """The named columns of a table, as the user holds them."""
     for name in names:
         if name not in table:
             raise ValueError(
                 f"{where} has no column {name!r}; it has {', '.join(map(repr, table))}. Add or rename one."
             )
-        columns[name] = read_column(table[name], f"Column {name!r} of {where[0].lower()}{where[1:]}")
+    return {name: familiar(table[name]) for name in names}
+
+
+def column_name(name: Hashable, where: str) -> str:
+    """What errors call a column of a sample."""
+    return f"Column {name!r} of {where[0].lower()}{where[1:]}"
+
+
+def read_table(table: Any, names: Sequence[Hashable], where: str) -> dict[Any, Column]:
+    """The named columns of a table, which must have one length."""
+    columns = {name: read_column(own, column_name(name, where)) for name, own in select(table, names, where).items()}
     lengths = {name: column.shape[0] for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"{where} has columns of different lengths, {lengths}. Give each one value for each row.")
@@ -135,7 +153,7 @@ def read_arrays(
     for index, sample in enumerate(samples):
         if type(sample) is np.ndarray and sample.ndim and sample.dtype.kind in "biuf":
             arrays.append(sample)
-        elif not is_table(sample):
+        elif not is_table(sample := familiar(sample)):
             arrays.append(read_column(sample, names[index]))
         else:
             own = [name for name in sample if name not in ignored]

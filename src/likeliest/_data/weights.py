@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from likeliest._data.foreign import familiar
 from likeliest._data.rows import Columns, length, take
 from likeliest._data.samples import Column, is_table, read_table
 
@@ -13,7 +14,7 @@ MOST_REPEATED = 10**7
 
 def read_weights(sample: Any, column: Hashable, size: int, where: str, omit: bool | None) -> np.ndarray:
     """The frequencies in the named column of a sample of ``size`` rows."""
-    if not is_table(sample):
+    if not is_table(sample := familiar(sample)):
         raise ValueError(f"{where} has no column {column!r} of weights, since it is not a table. Pass one with both.")
     return as_weights(read_table(sample, [column], where)[column], column, size, where, omit)
 

@@ -1,6 +1,7 @@
 """A model together with what a user has said of its parameters, before either has been read."""
 
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from likeliest._data.levels import unknown_level
 from likeliest._data.rows import Columns, Shape
+from likeliest._data.samples import column_name
 from likeliest._data.weights import repeated
+from likeliest._laws.binding import UNBOUND, Binding, probe_rows
 from likeliest._laws.family import RowSampler
 from likeliest._laws.law import Law
-from likeliest._laws.model import dependences
+from likeliest._laws.model import dependences, read_model
 from likeliest._laws.running import arguments
 from likeliest._mcmc.diagnostics import ConvergenceWarning
 
@@ -34,6 +38,8 @@ class Belief:
     """Why the draws may not have converged."""
     posterior: Any = None
     """The draws as an ArviZ DataTree."""
+    binding: Binding = UNBOUND
+    """The example's settings and levels."""
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -42,13 +48,34 @@ class Belief:
             return ()
         return (f"The hypothesis's posterior draws have not converged: {'; '.join(self.problems)}.",)
 
+    def read(self, tables: Sequence[Columns], names: Sequence[str], binding: Binding) -> Law:
+        """The model's law of such rows, before it is :meth:`applied_to`. Draws fix the levels at the example's."""
+        sources = [self.example] if self.example else []
+        sources += [] if self.example and self.draws else tables
+        levels = functools.partial(binding.values_in, sources)
+        return read_model(binding.of(self.model), probe_rows(tables, names), levels)
+
+    def refuse_new_levels(self, law: Law, tables: Sequence[Columns], names: Sequence[str]) -> None:
+        """The reference says nothing of a group that it lacks."""
+        if not (self.is_fitted and self.example):
+            return
+        levels = self.binding.levels
+        for column in (name for name in law.covariates if name in levels or name in law.model.reading.sizing):
+            seen = np.unique(self.example[column])
+            for table, name in zip(tables, names):
+                values = np.ravel(table[column][:])
+                for row in np.flatnonzero(~np.isin(values, seen) & np.isfinite(values)):
+                    level = dict(enumerate(levels.get(column, ()))).get(values[row], values[row].item())
+                    raise unknown_level(level, row, column_name(column, name), "the reference")
+
     def counting(self, column: str) -> "Belief":
         """The same belief, with the example's rows repeated as its ``column`` says, for a model without that column."""
         if not self.example or column not in self.example:
             return self
         rows = repeated(self.example, self.example[column].ravel())
         # Draws whose reference cannot be written out are used as they are, like a user's own.
-        return Belief(**vars(self) | {"example": rows or self.example, "is_fitted": self.is_fitted and bool(rows)})
+        example, is_fitted = rows or self.example, self.is_fitted and bool(rows)
+        return Belief(self.model, self.draws, example, is_fitted, problems=self.problems, binding=self.binding)
 
     def applied_to(self, law: Law) -> Law:
         """The model's law, as read, with the example's covariates and the draws."""

@@ -10,15 +10,17 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC
 
 from likeliest._data.checks import check_choice, check_count
+from likeliest._data.foreign import familiar
 from likeliest._data.rows import Columns, join, length
 from likeliest._data.samples import is_table
 from likeliest._data.weights import MOST_REPEATED, repeated
 from likeliest._hypothesis.belief import Belief
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.pool import Pool, log_predictive
-from likeliest._hypothesis.reading import as_belief, as_sample, check_is_law, read_law, read_samples
+from likeliest._hypothesis.reading import as_belief, as_sample, check_is_law, read_and_bind, read_law
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
+from likeliest._laws.binding import UNBOUND, Binding
 from likeliest._laws.evaluate import row_width, score_rows
 from likeliest._laws.family import Family
 from likeliest._laws.law import Law
@@ -68,21 +70,30 @@ class Hypothesis(Belief):
         if posterior is not None and isinstance(model, dist.Distribution):
             raise ValueError("A distribution has no parameters to take posterior draws of. Pass a model with priors.")
         tree, draws, problems = (None, None, ()) if posterior is None else _read_posterior(posterior)
-        rows, order = None, list[Any]()
+        rows, order, binding = None, list[Any](), UNBOUND
         if example is not None:
-            rows, order, _ = _read_reference(Belief(model, draws), example, "Example", omit=True)
-        super().__init__(model, draws, rows, False, order, problems, tree)
+            rows, order, _, binding = _read_reference(Belief(model, draws), example, "Example", omit=True)
+        super().__init__(model, draws, rows, False, order, problems, tree, binding)
 
     @classmethod
     def of_fit(
-        cls, model: Any, draws: Any, reference: Columns, order: Any = (), problems: Any = (), tree: Any = None
+        cls,
+        model: Any,
+        draws: Any,
+        reference: Columns,
+        order: Any = (),
+        problems: Any = (),
+        tree: Any = None,
+        binding: Binding = UNBOUND,
     ) -> "Hypothesis":
         """From draws that are known to be the posterior given ``reference``.
 
         :meta private:
         """
         fitted = cls.__new__(cls)
-        Belief.__init__(fitted, model, draws, reference, True, order, problems, tree or _read_posterior(draws)[0])
+        Belief.__init__(
+            fitted, model, draws, reference, True, order, problems, tree or _read_posterior(draws)[0], binding
+        )
         return fitted
 
     def __repr__(self) -> str:
@@ -111,9 +122,11 @@ class Hypothesis(Belief):
         """
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
         settings = read_settings(kernel, num_warmup, num_samples, num_chains, 1, progress_bar)
-        rows, order, law = _read_reference(self, reference, "Reference", nan_policy == "omit", weights)
+        rows, order, law, binding = _read_reference(self, reference, "Reference", nan_policy == "omit", weights)
         family = require_fittable(law)
         rows = join([family.reference, rows]) if family.reference else rows
+        if family.reading.sizing:  # rows that were left out, or are only an example, have no say in the levels
+            family = Belief(self.model).read([rows], ["Reference"], binding).model
         attempt = best_attempt(
             Prior(family, rows).given(rows, is_reference=True), settings, np.random.default_rng(read_seed(seed))
         )
@@ -121,15 +134,16 @@ class Hypothesis(Belief):
             warnings.warn(convergence_message(attempt), ConvergenceWarning, stacklevel=2)
         tree = to_datatree(attempt, False, {name: rows[name] for name in rows if name not in law.covariates})
         draws, problems = draws_by_site(tree["posterior"]), tuple(attempt.diagnosis.problems)
-        return self.of_fit(self.model, draws, rows, self.column_order or order, problems, tree)
+        return self.of_fit(self.model, draws, rows, self.column_order or order, problems, tree, binding)
 
     def log_prob(self, x: Any, seed: Seed = 0) -> np.ndarray:
         """The predictive log density of each observation in the sample ``x``.
 
         Its Monte Carlo error is brought down to about 0.003 where that is possible; above 0.05 a warning gives it.
         """
+        x = familiar(x)
         is_one_number = not is_table(x) and np.ndim(x) == 0
-        rows, law = _read_one(self, [x] if is_one_number else x, "Sample")
+        rows, law, _ = _read_one(self, [x] if is_one_number else x, "Sample")
         if not law.require_density().parameters:
             values = score_rows(law.log_density, rows)
         else:
@@ -155,7 +169,8 @@ class Hypothesis(Belief):
         rows = law.draw(1, n, rng, law.draw_parameters(1, rng) if shared else None).columns
         if any(np.isnan(column).any() for column in rows.values()):
             raise ValueError("A draw is NaN. Check the law's parameters, and that no index is out of range.")
-        return as_sample(rows)
+        levels = self.binding.levels
+        return as_sample(rows | {name: levels[name].to_numpy()[rows[name].astype(int)] for name in levels})
 
 
 def require_fittable(law: Law) -> Family:
@@ -171,9 +186,9 @@ def require_fittable(law: Law) -> Family:
 
 def _read_one(
     belief: Belief, sample: Any, name: str, omit: bool | None = None, weights: Hashable = None
-) -> tuple[Columns, Law]:
+) -> tuple[Columns, Law, Binding]:
     require_float64()
-    (rows,), law = read_samples([sample], [name], belief, omit=omit, weights=weights, keeps_scale=True)
+    (rows,), law, binding = read_and_bind([sample], [name], belief, (), omit, weights, keeps_scale=True)
     rows = rows.checked()
     columns = rows.columns if rows.weights is None else repeated(rows.columns, rows.weights)
     if columns is None:
@@ -182,17 +197,17 @@ def _read_one(
             f"column an argument of the model, and observe under numpyro.handlers.scale(scale={weights})."
         )
     rows.require_some(length(columns))
-    return columns, law
+    return columns, law, binding
 
 
 def _read_reference(
     belief: Belief, sample: Any, name: str, omit: bool, weights: Hashable = None
-) -> tuple[Columns, list[Any], Law]:
-    """A copy of the rows, the order of the columns if they make up one vector, and the law."""
-    rows, law = _read_one(belief, sample, name, omit, weights)
-    is_vector = is_table(sample) and not any(column in sample for column in arguments(belief.model))
-    order = [column for column in sample if column != weights] if is_vector else []
-    return {key: column.copy() for key, column in rows.items()}, order, law
+) -> tuple[Columns, list[Any], Law, Binding]:
+    """A copy of the rows, the order of the columns if they make up one vector, the law and the binding."""
+    rows, law, binding = _read_one(belief, sample := familiar(sample), name, omit, weights)
+    is_vector = is_table(sample) and not any(column in sample for column in arguments(binding.of(belief.model)))
+    order = [column for column in sample if column not in (weights, *binding.settings)] if is_vector else []
+    return {key: column.copy() for key, column in rows.items()}, order, law, binding
 
 
 def warn_if_rough(errors: np.ndarray, stacklevel: int) -> None:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpyro.distributions as dist
 import pandas as pd
 
+from likeliest._data.foreign import familiar
 from likeliest._data.rows import Columns, Rows, Shape, length
 from likeliest._data.samples import fit_shape, grouping_columns, is_table, labelled, names_of, read_arrays
 from likeliest._data.weights import as_weights, read_weights
 from likeliest._hypothesis.belief import Belief
-from likeliest._laws.binding import bind_columns, probe_rows
+from likeliest._laws.binding import Binding, bind, probe_rows, refuse_codes_as_numbers
 from likeliest._laws.distribution import VALUE, read_distribution
 from likeliest._laws.evaluate import row_width
 from likeliest._laws.frequencies import scale_column, without_scale
@@ -69,7 +70,7 @@ def read_law(law: Any, hint: Shape | None = None) -> Law:
     if isinstance(belief.model, dist.Distribution):
         return _read_distribution(belief.model, hint or ())
     if belief.example is not None:
-        return belief.applied_to(read_model(belief.model, probe_rows([belief.example], ["Example"])))
+        return belief.applied_to(belief.read([belief.example], ["Example"], belief.binding))
     probe, distribution = read_without_data(belief.model, hint)
     found = belief.applied_to(read_model(belief.model, probe))
     is_whole_row = distribution is not None and math.prod(distribution.shape()) == row_width(found.columns)
@@ -83,23 +84,35 @@ def read_samples(
     ignored: Sequence[Hashable] = (),
     omit: bool | None = None,
     weights: Hashable = False,
-    keeps_scale: bool = False,
 ) -> tuple[list[Rows], Law]:
     """Samples without their ``ignored`` columns, and the law of such rows. ``omit`` allows for missing values.
 
     ``weights`` is the user's: a column of frequencies, or None. It is False where users are not offered that.
-    Otherwise a column that is the model's scale gives weights too, and the law is that of a row that counts once,
-    unless it ``keeps_scale``.
+    Otherwise a column that is the model's scale gives weights too, and the law is that of a row that counts once.
     """
+    return read_and_bind(samples, names, as_belief(law), ignored, omit, weights, keeps_scale=False)[:2]
+
+
+def read_and_bind(
+    samples: Sequence[Any],
+    names: Sequence[str],
+    belief: Belief,
+    ignored: Sequence[Hashable],
+    omit: bool | None,
+    weights: Hashable,
+    keeps_scale: bool,
+) -> tuple[list[Rows], Law, Binding]:
+    """With the samples' settings and levels. If the law ``keeps_scale``, the scale gives no weights."""
     if not isinstance(weights, Hashable):
         raise TypeError(f"weights must be the name of a column of the samples, not {type(weights).__name__}.")
-    belief, has_weights = as_belief(law), weights is not None and weights is not False
+    has_weights, binding = weights is not None and weights is not False, belief.binding
     ignored = [*ignored, weights] if has_weights else ignored
     is_distribution = isinstance(belief.model, dist.Distribution)
     if is_distribution:
         tables = [{VALUE: array} for array in read_arrays(samples, names, ignored)]
     else:
-        tables = bind_columns(belief.model, samples, names, ignored, belief.column_order)
+        known = binding if belief.example else None
+        tables, binding = bind(belief.model, samples, names, ignored, belief.column_order, known)
     sizes = [length(table) for table in tables]
     if 0 in sizes:
         raise ValueError(f"{names[sizes.index(0)]} is empty. Leave it out, or give it at least one observation.")
@@ -113,7 +126,9 @@ def read_samples(
     if is_distribution:
         law = _read_distribution(belief.model, tuple(tables[0][VALUE].shape[1:]))
     else:
-        law = read_model(belief.model, probe_rows(tables, names))
+        law = belief.read(tables, names, binding)
+        refuse_codes_as_numbers(law, binding.levels)
+        belief.refuse_new_levels(law, tables, names)
         scale = None if weights is False else scale_column(law)
         if scale and scale == weights:  # it must not count twice
             counts = [None] * len(tables)
@@ -127,15 +142,29 @@ def read_samples(
         for table, name in zip(tables, names):
             if table[column].shape[1:] != shape:
                 table[column] = fit_shape(table[column], shape, name)
-    return [Rows(*own, omit, weights=count) for *own, count in zip(tables, sizes, names, counts)], law
+    rows = [Rows(table, size, name, omit, weights=own) for table, size, name, own in zip(tables, sizes, names, counts)]
+    return rows, law, binding
 
 
 def coordinate_names(sample: Any, ignored: Sequence[Hashable], hypothesis: Any, law: Law) -> list[str]:
     """What to call each number in a row: by the user's own columns, if a table was read as one vector."""
-    own = [name for name in sample if name not in ignored] if is_table(sample) else [getattr(sample, "name", None)]
+    table = familiar(sample)
+    own = [name for name in table if name not in ignored] if is_table(table) else [getattr(sample, "name", None)]
     if len(law.columns) == 1 and len(own) == row_width(law.columns) and None not in own:
         return list(map(str, as_belief(hypothesis).column_order or own))
     return [f"{name}[{i}]" if shape else name for name, shape in law.columns.items() for i in range(math.prod(shape))]
+
+
+def require_same_levels(laws: Sequence[Any], names: Sequence[str]) -> None:
+    """Laws exchange codes, so these must stand for the same things."""
+    first: dict[str, list[Any]] = {}
+    for law, name in zip(laws, names):
+        for column, levels in law.binding.levels.items() if isinstance(law, Belief) else ():
+            if first.setdefault(column, levels.tolist()) != levels.tolist():
+                raise ValueError(
+                    f"{name} has the levels {levels.tolist()!r:.80} of {column!r}, but another law has "
+                    f"{first[column]!r:.80}. Make the column a pandas Categorical with the same categories for all."
+                )
 
 
 def read_candidates(hypothesis: Any, candidates: Any) -> Comparison:
@@ -144,6 +173,7 @@ def read_candidates(hypothesis: Any, candidates: Any) -> Comparison:
     labels, members = labelled(candidates, "candidates")
     if len(members) < 2:
         raise ValueError(f"At least two candidates are needed to choose between, but {len(members)} were given.")
+    require_same_levels([hypothesis, *members], ["The hypothesis", *names_of("Candidate", labels)])
     named = dict(enumerate(zip(members, names_of("Candidate", labels))))
     pilots = {index: own for index, own in named.items() if not callable(own[0]) and hasattr(own[0], "__len__")}
     if pilots:

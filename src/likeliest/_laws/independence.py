@@ -44,11 +44,16 @@ def sites_for_each_row(
     rows = {
         name: np.resize(probe[name], example.shape).astype(float) for name, example in reading.example(size).items()
     }
-    for name in covariates:
-        # A covariate that is constant in these rows would hide a dependence.
-        rows[name][-2:] = 1 - rows[name][-2:] if reading.types[name] is bool else rows[name][-2:] + 1
     all_rows = trace(reading.terms, parameters, reading.example(size), check_indices=True)
-    alone, together = jax.device_get(_alone_and_together(one_row, all_rows, parameters, rows))
+    # A covariate that is constant in these rows would hide a dependence. One that is an index must stay in range.
+    constant = [name for name in covariates if (rows[name] == rows[name][0]).all(0).any()]
+    for step in (1, -1, 0) if constant else (0,):
+        varied = {name: rows[name].copy() for name in constant}
+        for name, column in varied.items():
+            column[-2:] = 1 - column[-2:] if reading.types[name] is bool else column[-2:] + step
+        alone, together = jax.device_get(_alone_and_together(one_row, all_rows, parameters, rows | varied))
+        if not any(np.isnan(values[-2:]).any() for values in alone.values()):
+            break
     additive = [site for site in alone if site in together and _agree(alone[site].reshape(size, -1), together[site])]
     for site in [*of_data, *(together.keys() - alone.keys())]:
         if site not in additive:
@@ -63,6 +68,8 @@ def sites_for_each_row(
 def _agree(alone: np.ndarray, together: np.ndarray) -> bool:
     if alone.size != together.size and together.size > alone.shape[1]:
         return False
+    if np.isnan(alone).any() and np.isnan(together).all():  # one bad index marks them all, and is refused by its row
+        return True
     with np.errstate(invalid="ignore"):
         if together.shape[:1] == alone.shape[:1]:
             return np.allclose(alone.sum(1), together.reshape(len(alone), -1).sum(1), rtol=1e-9, equal_nan=True)

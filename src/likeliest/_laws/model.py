@@ -22,6 +22,7 @@ from likeliest._jax.seeds import example_key
 from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.family import Family, RowDensity, RowSampler
+from likeliest._laws.habits import Levels, accommodated
 from likeliest._laws.independence import several, sites_for_each_row
 from likeliest._laws.law import Law
 from likeliest._laws.protocol import CannotSimulate, Parameters
@@ -35,20 +36,65 @@ from likeliest._laws.running import (
     model_name,
     moderate_value,
     run_model,
+    site_log_density,
 )
 
 _MOST_LATENT_VALUES = 4096
 _PARAMETER, _KEY = "<parameter>", "<key>"
 
 
-def read_model(model: Model, probe: Columns) -> Law:
-    """The model's law of rows like ``probe``, which holds at least one whole row."""
-    first_error = None
+def read_model(model: Model, probe: Columns, levels: Levels | None = None) -> Law:
+    """The model's law of rows like ``probe``, which holds at least one whole row.
+
+    The data's ``levels`` are asked for only if the model cannot be traced as it stands.
+    """
+    try:
+        return _read_somehow(model, probe)
+    except Unsuitable:
+        raise
+    except ValueError:
+        pass
+    known = functools.cache(levels or (lambda name: np.unique(probe[name])))
+    wholes = [
+        name for name, column in probe.items() if levels and column.size == len(column) and not (column % 1).any()
+    ]
+    sizing = _sizing_columns(model, probe, wholes, known)
+    return _read_somehow(accommodated(model, sizing, known), probe, sizing)
+
+
+def _sizing_columns(model: Model, probe: Columns, wholes: list[str], levels: Levels) -> tuple[str, ...]:
+    """Those for which one more level changes an array's shape. In any other, ``x.max()`` ties the rows together."""
+
+    def shapes(reading: Reading, longer: str | None) -> list[Any] | None:
+        def stretched(name: str) -> np.ndarray:
+            return np.append(levels(name), levels(name)[-1] + 1) if name == longer else levels(name)
+
+        def run(row: Columns) -> list[jax.Array]:
+            sites = run_model(lambda: own.call(row), moderate_value).values()
+            return [site_log_density(site) for site in sites if site["type"] == "sample"]
+
+        own = dataclasses.replace(reading, model=accommodated(model, wholes, stretched))
+        try:
+            jaxpr = jax.make_jaxpr(run)(own.example(1)).jaxpr
+        except Exception:  # the reading that follows will say why
+            return None
+        return [getattr(atom.aval, "shape", None) for step in jaxpr.eqns for atom in step.invars]
+
+    for reading in _readings(model, probe) if wholes else ():
+        if found := shapes(reading, None):
+            return tuple(name for name in wholes if shapes(reading, name) != found)
+    return tuple(wholes)
+
+
+def _read_somehow(model: Model, probe: Columns, sizing: tuple[str, ...] = ()) -> Law:
+    errors = []
     for reading in _readings(model, probe):
         try:
-            return _read(reading, probe)
+            return _read(dataclasses.replace(reading, sizing=sizing) if sizing else reading, probe)
         except (TypeError, ValueError, IndexError) as error:
-            first_error = first_error or error
+            errors.append(error)
+    # A refusal comes from a reading that ran, so it says more than the failures before it.
+    first_error = next((error for error in errors if isinstance(error, Unsuitable)), errors[0])
     if isinstance(first_error, Unsuitable):
         raise first_error
     absent = [name for name, p in arguments(model).items() if p.default is None and name not in probe]
@@ -60,7 +106,7 @@ def read_model(model: Model, probe: Columns) -> Law:
     cause = str(first_error).splitlines()[0] if str(first_error) else type(first_error).__name__
     raise ValueError(
         f"The model {model_name(model)} failed on one row of the samples, with shapes {shapes}: {cause} "
-        "A model must use jax.numpy on its arguments (and index only JAX arrays with them), "
+        "A model must use jax.numpy on its arguments, "
         "accept any number of rows (size a plate with len(x)), "
         "and describe each row without reference to the others."
     ) from first_error
@@ -76,6 +122,7 @@ def _readings(model: Model, probe: Columns) -> Iterator[Reading]:
         as_integers = [[], *([name] for name in wholes), *([wholes] if len(wholes) > 1 else [])]
         retries: list[dict[str, type]] = [dict.fromkeys(names, int) for names in as_integers]
         retries[1:1] = flags
+        retries += [retries[-1] | flag for flag in flags if len(wholes) > 1]
         for types in retries:
             yield Reading(model, dict(zip(probe, shapes)), floats | types)
 

@@ -1,5 +1,6 @@
 """Running a user's model on rows, with given values for its latent sites."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -25,8 +26,16 @@ class Unsuitable(ValueError):
     """The model runs, but does not describe independent observations of its arguments."""
 
 
+def _without_handlers(model: Model) -> Model:
+    """A handler that is used as a decorator hides its model's name and arguments."""
+    if isinstance(model, functools.partial):
+        return functools.partial(_without_handlers(model.func), *model.args, **model.keywords)
+    return _without_handlers(model.fn) if isinstance(model, Messenger) and model.fn else model
+
+
 def arguments(model: Model) -> dict[str, inspect.Parameter]:
     """The model's named arguments, in order."""
+    model = _without_handlers(model)
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     bound = model.keywords if isinstance(model, functools.partial) else {}
     parameters = inspect.signature(model).parameters
@@ -35,7 +44,14 @@ def arguments(model: Model) -> dict[str, inspect.Parameter]:
 
 def model_name(model: Model) -> str:
     """What errors call the model."""
+    model = _without_handlers(model)
     return repr(getattr(model, "__name__", None) or getattr(getattr(model, "func", None), "__name__", "model"))
+
+
+def call_by_name(model: Model, given: Mapping[str, Any]) -> Any:
+    """Run the model on the arguments that are named, even if some are positional only."""
+    leading = [name for name, p in arguments(model).items() if p.kind is p.POSITIONAL_ONLY]
+    return model(*(given[name] for name in leading), **{name: given[name] for name in given if name not in leading})
 
 
 def standing_for(model: Model, wrapper: Any, without: Collection[str] = ()) -> Model:
@@ -138,6 +154,8 @@ class Reading:
     """Those of them that are discrete latents of a row."""
     flat: set[str] = field(default_factory=set)
     """The masked latents of a row whose mask is obeyed. The others have their law whether or not they are masked."""
+    sizing: tuple[str, ...] = ()
+    """The columns whose levels give the size of a plate or an array."""
 
     @property
     def name(self) -> str:
@@ -150,9 +168,7 @@ class Reading:
 
     def call(self, rows: Columns) -> None:
         """Run the model under whatever handlers are active."""
-        given = {name: rows[name].astype(self.types[name]) for name in self.shapes}
-        leading = [given.pop(name) for name, p in arguments(self.model).items() if p.kind is p.POSITIONAL_ONLY]
-        self.model(*leading, **given)
+        call_by_name(self.model, {name: rows[name].astype(self.types[name]) for name in self.shapes})
 
     def sites(self, rows: Columns, fill: Callable[[Site], Any]) -> dict[str, Site]:
         """Run the model and return its sample sites."""
@@ -163,13 +179,21 @@ class Reading:
                 return rows[name].astype(int if site["fn"].support.is_discrete else float)
             if name in self.shapes:
                 raise Unsuitable(f"Site {name!r} of {self.name} is not observed. Give it obs={name}.")
-            if name in arguments(self.model):
+            if name in arguments(self.model) and self._would_observe(name, rows):
                 raise Unsuitable(f"The samples have no column {name!r}, but {self.name} observes {name!r}. Add it.")
             return fill(site)
 
         sites = run_model(lambda: self.call(rows), checked)
         self.optimised.update(name for name, site in sites.items() if site["type"] == "param")
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
+
+    def _would_observe(self, name: str, rows: Columns) -> bool:
+        """Not so if the site only stands in for an absent argument, as after ``if sigma is None``."""
+        given = dataclasses.replace(self, model=functools.partial(self.model, **{name: jnp.ones(1)}))
+        try:
+            return name in run_model(lambda: given.call(rows), moderate_value)
+        except (TypeError, ValueError, IndexError):
+            return True
 
     def terms(self, parameters: Parameters, rows: Columns) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         """The log density of each site that is not a parameter, and the value of each that is observed."""

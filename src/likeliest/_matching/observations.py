@@ -7,6 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from likeliest._data.foreign import familiar
 from likeliest._data.rows import Columns, Rows, Shape, take
 from likeliest._hypothesis.hypothesis import warn_if_rough
 from likeliest._hypothesis.pool import TOLERANCE, Pool, log_predictive
@@ -29,6 +30,7 @@ class Observations:
 
     def __init__(self, x: Any, given: GivenPopulations, columns: Mapping[str, Shape] | None) -> None:
         require_float64()
+        x = familiar(x)
         one = _as_one_row(x, columns or {})
         self.is_one, x = one is not None, x if one is None else one
         self.index = x.index if isinstance(x, pd.Series | pd.DataFrame) else None

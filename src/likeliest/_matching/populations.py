@@ -12,7 +12,7 @@ from likeliest._data.rows import Columns, Shape
 from likeliest._data.samples import labelled, names_of
 from likeliest._hypothesis.belief import Belief
 from likeliest._hypothesis.pool import predictive_law
-from likeliest._hypothesis.reading import as_belief, check_is_law, read_law, shape_hint
+from likeliest._hypothesis.reading import as_belief, check_is_law, read_law, require_same_levels, shape_hint
 from likeliest._jax.precision import require_float64
 from likeliest._laws.coordinates import as_gaussian
 from likeliest._laws.evaluate import as_points, row_width, score_rows
@@ -67,6 +67,7 @@ class PopulationLaws:
 
     def __init__(self, given: GivenPopulations, examples: Sequence[Columns] = ()) -> None:
         require_float64()
+        require_same_levels(given.members, given.names)
         beliefs = list(map(as_belief, given.members))
         for index, example in enumerate(examples):
             if beliefs[index].example is None:

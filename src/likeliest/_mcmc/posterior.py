@@ -11,9 +11,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from likeliest._data.checks import check_choice, check_count
+from likeliest._data.foreign import is_foreign
 from likeliest._jax.compiling import compiled
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
+from likeliest._laws.binding import by_name
+from likeliest._laws.running import call_by_name
 from likeliest._mcmc.chains import MOST_STEPS, Chains, Run
 from likeliest._mcmc.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from likeliest._mcmc.gaussian import standard
@@ -75,7 +78,8 @@ def sample_posterior(
     Parameters
     ----------
     model, *data, **named_data
-        The model and its arguments, as in ``numpyro.infer.MCMC.run``.
+        The model and its arguments, as in ``numpyro.infer.MCMC.run``. A table or mapping that is the only
+        positional datum goes to the model by column name.
     kernel
         ``"pcn"`` moves about a Gaussian fitted to the posterior, and needs no gradient. ``"hmc"`` is its
         gradient form, and ``"langevin"`` that with one step. ``"nuts"`` is NumPyro's. ``"auto"`` uses ``"hmc"``
@@ -126,17 +130,28 @@ def sample_posterior(
 
 
 def read_posterior(model: Callable[..., Any], data: tuple, named_data: dict[str, Any]) -> Posterior:
-    """The model on its data, with pandas objects as arrays, which JAX can compute with."""
+    """The model on its data, with tables' columns as arrays. A table that is given alone goes by column name."""
     require_float64()
     if not callable(model) or hasattr(model, "log_prob"):
         raise TypeError(f"model must be a NumPyro model, a function with sample sites, not {type(model).__name__}.")
 
-    def read(most_axes: int) -> Posterior:
+    def read(most_axes: int, columns: dict[str, Any] | None = None) -> Posterior:
         def plain(value: Any) -> Any:
+            if is_foreign(value):
+                return np.asarray(value) if len(getattr(value, "shape", ())) <= most_axes else value
             return value.to_numpy() if hasattr(value, "to_numpy") and value.ndim <= most_axes else value
 
-        return Posterior(functools.partial(model, *map(plain, data), **{k: plain(v) for k, v in named_data.items()}))
+        named = {name: plain(value) for name, value in named_data.items()}
+        if columns:
+            return Posterior(functools.partial(call_by_name, model, columns | named))
+        return Posterior(functools.partial(model, *map(plain, data), **named))
 
+    if len(data) == 1 and (columns := by_name(model, data[0], named_data)):
+        try:
+            return read(1, columns)
+        except (TypeError, IndexError, AttributeError):  # an only argument may be the table that has its name
+            if len(columns) > 1:
+                raise
     try:
         return read(most_axes=1)
     except TypeError:  # the model may use a DataFrame as a matrix, not for its columns

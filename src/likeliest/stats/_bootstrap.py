@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from likeliest._data.checks import check_choice, check_count, check_probability
+from likeliest._data.foreign import familiar
 from likeliest._data.samples import is_table
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
@@ -133,6 +134,7 @@ def bootstrap_interval(
         raise ValueError(f"standard_error is used only by method='studentized', not by {method!r}. Leave it out.")
     is_nested = method == "studentized" and standard_error is None and statistic not in (jnp.mean, np.mean)
     count, block_size = check_count("num_resamples", num_resamples, 2), check_count("block_size", block_size)
+    x = familiar(x)
     data, entropy, columns = _read_sample(x, block_size), read_seed(seed), list(x) if is_table(x) else []
     most = min(_MOST_RESAMPLES, _MOST_NUMBERS // (data.size * (NUM_INNER if is_nested else 1)))
     if count > most:

@@ -1,6 +1,7 @@
 """A user's model, read as a function of its free coordinates, and as the law at one value of them."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,7 @@ from numpyro.primitives import Messenger
 
 from likeliest._data.rows import Columns, Rows, length
 from likeliest._jax.traced import Traced, trace
-from likeliest._laws.binding import bind_columns, probe_rows
+from likeliest._laws.binding import Binding, bind, probe_rows
 from likeliest._laws.family import Family, available
 from likeliest._laws.independence import as_one_row
 from likeliest._laws.law import Law
@@ -30,7 +31,9 @@ class Parametric:
     """A model at the point ``theta``. It may come as a ``Hypothesis``, which brings its own example."""
 
     def __init__(self, model: Any, params: Any, example: Any) -> None:
+        known = None
         if hasattr(model, "model") and hasattr(model, "example"):
+            known = model.binding if model.example else None
             model, example = model.model, model.example if example is None else example
         if isinstance(model, dist.Distribution | type) or not callable(model):
             raise TypeError(
@@ -38,7 +41,7 @@ class Parametric:
             )
         if not isinstance(params, Mapping | pd.Series):
             raise TypeError(f"params must be a dict of values by site, as in {{'rate': 2.0}}, not {params!r:.60}.")
-        law, rows = _read_law(_with_params_as_sites(model, list(params.keys())), example)
+        law, rows = _read_law(_with_params_as_sites(model, list(params.keys())), example, known)
         self.family = family = law.require_density().model
         self.coordinates = free = _read_coordinates(family, dict(params.items()))
         self.theta, self.labels, self.names = free.theta, free.labels, list(params.keys())
@@ -89,20 +92,21 @@ def _with_params_as_sites(model: Model, names: list[str]) -> Model:
     return wrapped
 
 
-def _read_law(model: Model, example: Any) -> tuple[Law, Columns]:
+def _read_law(model: Model, example: Any, known: Binding | None) -> tuple[Law, Columns]:
     """The model as read on the example, which may hold covariates alone, and the example's columns."""
     if example is None:
         return read_model(model, read_without_data(model, None)[0]), {}
-    (table,) = bind_columns(model, [example], ["example"], (), ())
+    (table,), binding = bind(model, [example], ["example"], known=known)
     if not length(table):
         raise ValueError("example is empty. Give it at least one row.")
     rows = Rows(table, length(table), "example").checked().columns
-    probe = probe_rows([rows], ["example"])
+    model, probe = binding.of(model), probe_rows([rows], ["example"])
     absent = [name for name, p in arguments(model).items() if name not in rows and p.default is None]
     try:
-        return read_model(model, probe), rows
+        return read_model(model, probe, functools.partial(binding.values_in, [rows])), rows
     except ValueError:
-        law = read_model(model, probe | dict.fromkeys(absent, np.ones(length(probe))))
+        ones = dict.fromkeys(absent, np.ones(length(probe)))
+        law = read_model(model, probe | ones, functools.partial(binding.values_in, [rows | ones]))
     for name in sorted(set(absent) & set(law.covariates)):
         raise ValueError(f"example has no column {name!r}, a covariate of {law.model.reading.name}. Add it.")
     return law, rows
