@@ -126,6 +126,62 @@ def test_a_model_file_with_a_reference(run, tmp_path):
     assert "known_mean, unknown_mean" in run(CLEAN, *ASSIGN[:-1], arguments[-2] + "s")[2]
 
 
+@pytest.mark.parametrize("row", ["Total,2.875", "TOTAL:,2.9", "Sum,", " Grand total ,2.875\n,"])
+def test_a_row_of_totals_is_not_a_sample(run, row):
+    status, output, error = run(f"{CLEAN}{row}\n", *ASSIGN, "--json")
+    assert (status, scores_in(output)) == (0, pytest.approx(SCORES))
+    assert error == "likeliest: note: data.csv, line 7 is a row of totals, and is left out.\n"
+
+
+def read(tmp_path, content, values, **form):
+    (path := tmp_path / "x.csv").write_text(content)
+    (rows,) = read_groups([str(path)], None, values, Format(**form)).values()
+    return rows.to_dict("list")
+
+
+def test_totals_are_known_without_labels(tmp_path):
+    assert read(tmp_path, "id,x\n1,2\n2,3\nTotal,5\n", ["x"]) == {"x": [2, 3]}
+    assert read(tmp_path, "x,n\n0,2\n1,3\nTotal,5\n", ["x"], weights="n") == {"x": [0, 1], "n": [2, 3]}
+    assert read(tmp_path, "firm,x\nTotal,2\nBP,3\nTotal,5\n", ["x"]) == {"x": [2, 3, 5]}
+
+
+def test_flags_and_text(tmp_path):
+    content = "dead,arm,x\nTRUE,none,1\nno, drug ,2\nYes,drug,3\n0,none,4\n"
+    expected = {"dead": [1, 0, 1, 0], "arm": ["none", "drug", "drug", "none"], "x": [1, 2, 3, 4]}
+    assert read(tmp_path, content, ["dead", "arm", "x"], takes_text=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("1.5 2.O 3", "line 3: column 'x' holds '2.O'"),
+        ("one two 3", "line 2: column 'x' holds 'one'"),
+        ("1,5 2,5", "--decimal ,"),
+        ("3kg 4kg", "without units"),
+        ("true ture false", "line 3: column 'x' holds 'ture' among flags"),
+        ("Drug sham drug", "line 4: column 'x' holds 'drug', and earlier 'Drug'"),
+        ("a NA b", "line 3: column 'x' has no value"),
+    ],
+)
+def test_a_slip_makes_no_categories(tmp_path, cells, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, "\n".join(["x", *cells.split()]), ["x"], takes_text=True)
+
+
+def test_a_model_gets_flags_and_text(run, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import numpy as np, numpyro, numpyro.distributions as dist\n"
+        "def life(arm, censored, t):\n"
+        "    law = dist.Exponential(np.array([1.0, 2.0])[arm])\n"
+        "    numpyro.sample('t', dist.RightCensoredDistribution(law, censored), obs=t)\n"
+    )
+    content = "lab,arm,censored,t\na,drug,no,1\na,sham,no,2\nb,sham,FALSE,3\nb,drug,FALSE,1\n"
+    output = run(content, "--by", "lab", "--value", "arm", "censored", "t", "--hypothesis", "model.py:life", "--json")[
+        1
+    ]
+    assert scores_in(output) == pytest.approx({"a": (np.log(2) - 5) / 2, "b": (np.log(2) - 7) / 2})
+
+
 def test_parquet(run):
     table = pd.read_csv(io.StringIO(CLEAN), dtype={"lab": str}, keep_default_na=False)
     for saved in (table, table.set_index("lab")):
@@ -149,7 +205,8 @@ def test_standard_input_several_files_and_several_columns(run, monkeypatch):
         (CLEAN + "01,\n", "line 7: column 'x' has no value. Pass --nan-policy omit"),
         (CLEAN + "01,-nan\n", "line 7: column 'x' has no value"),
         (CLEAN + "01,-\n", "holds '-'"),
-        (CLEAN + "Total,2.875\n", "line 7: column 'lab' marks a row of totals"),
+        (CLEAN + "Total,0.575\n", "line 7 is marked as a row of totals, but column 'x' does not add up"),
+        ("lab,x\na,low\nb,high\n", "line 2: column 'x' holds 'low'"),
         (CLEAN + ",3\n", "line 7: column 'lab' is empty"),
         (CLEAN + "01,3 kg\n", "line 7: column 'x' holds '3 kg'"),
         (CLEAN + "01,inf\n", "line 7: column 'x' is infinite"),

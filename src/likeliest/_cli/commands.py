@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpyro.distributions import Distribution
 
 import likeliest as lk
 from likeliest._cli.cache import keep_compiled_code
@@ -57,12 +58,16 @@ def _read_law(text: str) -> Any:
     return defined[name]
 
 
+def _weights(options: Namespace) -> str | None:
+    name = getattr(options, "weights", None)
+    return name and as_text(name)
+
+
 def _read_inputs(options: Namespace) -> tuple[dict[str, Any], Any]:
     """The samples in the files, and the hypothesis, fitted if there is a reference."""
-    hypothesis, form = (
-        _read_law(options.hypothesis),
-        Format(options.encoding, options.decimal, options.nan_policy == "omit"),
-    )
+    hypothesis, weights = _read_law(options.hypothesis), _weights(options)
+    takes_text = not isinstance(hypothesis, Distribution)
+    form = Format(options.encoding, options.decimal, options.nan_policy == "omit", takes_text, weights)
     if (options.files or options.reference) and not options.value:
         raise ValueError("Name the column of observations with --value.")
     samples = read_groups(options.files, options.by, options.value, form) if options.files else {}
@@ -72,7 +77,9 @@ def _read_inputs(options: Namespace) -> tuple[dict[str, Any], Any]:
     if options.reference or options.reference_group:
         source = read_groups([options.reference], None, options.value, form) if options.reference else samples
         reference = source.pop(as_text(options.reference or options.reference_group))
-        hypothesis = lk.Hypothesis(hypothesis).fit(reference, options.seed, nan_policy=options.nan_policy)
+        hypothesis = lk.Hypothesis(hypothesis).fit(
+            reference, options.seed, nan_policy=options.nan_policy, weights=weights
+        )
     return samples, hypothesis
 
 
@@ -96,7 +103,8 @@ def _read_problem(options: Namespace) -> tuple[Any, dict[str, Any]]:
 
 def _choose(options: Namespace) -> Answer:
     level, rule = check_probability("--level", options.level), getattr(lk, options.command)
-    result = rule(*_read_inputs(options), options.criterion, nan_policy=options.nan_policy, seed=options.seed)
+    counting = {"weights": _weights(options)} if options.weights else {}
+    result = rule(*_read_inputs(options), options.criterion, options.nan_policy, options.seed, **counting)
     rows = result.summary(level).rename_axis("label").reset_index().to_dict("records")
     fields = {"best": result.best, "risk": result.risk, "confidence_set": result.confidence_set(level), "samples": rows}
     plot = result.plot if options.command == "assign" else result.plot_ecdf

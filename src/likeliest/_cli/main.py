@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     closest = add("closest", "find the sample that is distributed most like the hypothesis", True)
     for command in (assign, closest):
         command.add_argument("--level", type=float, default=0.95, help="of the confidence set (default: 0.95)")
+        command.add_argument("--weights", metavar="COLUMN", help="the column that says how many times each row counts")
 
     risk = add("risk", "find how often assign picks the wrong sample", False)
     sample_size = add("sample-size", "find the sample size from which that risk stays low", False)

@@ -16,6 +16,9 @@ _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 100
 _PARQUET = b"PAR1\x15"  # its mark, and the first byte of the header that follows, which no text holds
 _MISSING = r"(?:|na|#?n/a|<na>|null|none|\.|[+-]?nan(?:\(\w*\))?|-?1\.#(?:ind|qnan)0*)"
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_LIKE_A_NUMBER = r"[^\w]*\d[\d.,' ]*(?:e[+-]?\d+)?\D*|[+-]?inf(?:inity)?"  # perhaps with units or marks
+_TOTALS = ("total", "totals", "grand total", "sum")
 _GROUPED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -26,6 +29,9 @@ class Format:
     encoding: str = "utf-8-sig"
     decimal: str | None = None
     omit_missing: bool = False
+    takes_text: bool = False
+    """Whether a column of text is data, as it is to a model."""
+    weights: str | None = None
 
 
 def as_text(argument: str) -> str:
@@ -36,6 +42,7 @@ def as_text(argument: str) -> str:
 def read_groups(paths: Sequence[str], by: str | None, values: Sequence[str], form: Format) -> dict[str, pd.DataFrame]:
     """The ``values`` columns of each sample: one for each label in the column ``by``, or else one for each file."""
     by, values = by and as_text(by), [as_text(name) for name in values]
+    values += [form.weights] if form.weights and form.weights not in values else []
     wanted = [*values, *([] if by is None else [by])]
     if len({_plain(name) for name in wanted}) < len(wanted):
         raise ValueError(f"A column is named twice among {', '.join(wanted)}. Give --by and each --value its own.")
@@ -44,7 +51,8 @@ def read_groups(paths: Sequence[str], by: str | None, values: Sequence[str], for
     tables, labels = [], []
     for path in paths:
         cells, source = _read_cells(path, wanted, form)
-        tables.append(pd.DataFrame({name: _numbers(cells[name], source, form) for name in values}))
+        cells = _without_totals(cells, values, source, form)
+        tables.append(pd.DataFrame({name: _values(cells[name], source, form) for name in values}))
         labels.append(pd.Series(as_text(path), index=cells.index) if by is None else _labels(cells[by], source))
     grouped = pd.concat(tables, ignore_index=True).groupby(pd.concat(labels).to_numpy(), sort=False)
     return {str(label): rows for label, rows in grouped}
@@ -55,6 +63,8 @@ class _Source:
     name: str
     unit: str = "line"
     separator: str = ","
+    totals: tuple[int, ...] = ()
+    """The lines whose first cell, whether or not it is wanted, says that they are totals."""
 
     def at(self, cells: pd.Series, found: pd.Series) -> str:
         """Where the first of the cells that were ``found`` is."""
@@ -106,7 +116,7 @@ def _read_text(text: Iterable[str], name: str, wanted: Sequence[str]) -> tuple[p
     latest = ""
     lines = (latest := line for line in itertools.chain(top[skipped:], text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    cells, numbers = {column: list[str]() for column in wanted}, []
+    cells, numbers, totals = {column: list[str]() for column in wanted}, [], []
     try:
         header = next(reader)
         width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
@@ -124,9 +134,11 @@ def _read_text(text: Iterable[str], name: str, wanted: Sequence[str]) -> tuple[p
             for column, place in places.items():
                 cells[column].append(row[place])
             numbers.append(skipped + reader.line_num)
+            if _says_total(row[0]):
+                totals.append(numbers[-1])
     except csv.Error as error:
         raise ValueError(f"{name}, line {skipped + reader.line_num}: {error}. Check its quotation marks.") from None
-    return pd.DataFrame(cells, index=numbers, dtype=str), _Source(name, "line", separator)
+    return pd.DataFrame(cells, index=numbers, dtype=str), _Source(name, "line", separator, tuple(totals))
 
 
 def _find_header(lines: Sequence[str], name: str, wanted: Sequence[str]) -> tuple[int, str]:
@@ -168,30 +180,81 @@ def _labels(cells: pd.Series, source: _Source) -> pd.Series:
     blank = cells.isna() | (labels == "")
     if blank.any():
         raise ValueError(f"{source.at(cells, blank)} is empty. Give every row the label of its sample.")
-    is_last = labels == labels.iloc[-1]
-    if is_last.sum() == 1 and _plain(labels.iloc[-1]) in ("total", "totals", "grand total", "sum"):
-        raise ValueError(f"{source.at(cells, is_last)} marks a row of totals. Remove it, or relabel it if it is data.")
     return labels
 
 
-def _numbers(cells: pd.Series, source: _Source, form: Format) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(cells):
-        numbers = cells.astype(float)
-    else:
-        numbers = _parse_numbers(cells.astype(str).fillna("").str.strip(), source, form)
-    if np.isinf(numbers).any():
-        raise ValueError(f"{source.at(cells, np.isinf(numbers))} is infinite. Correct or remove that row.")
-    if numbers.isna().any() and not form.omit_missing:
+def _says_total(cell: object) -> bool:
+    return str(cell).strip(" :").casefold() in _TOTALS
+
+
+def _without_totals(cells: pd.DataFrame, values: Sequence[str], source: _Source, form: Format) -> pd.DataFrame:
+    """A last row that alone is marked as totals is no data, if each of its numbers is the sum of those above."""
+    line, above = cells.index[-1], cells.iloc[:-1]
+    marks = [name for name, cell in cells.iloc[-1].items() if _says_total(cell) and not above[name].eq(cell).any()]
+    if above.empty or not (marks or source.totals == (line,)):
+        return cells
+    for name in (name for name in values if name not in marks):
+        rest, last = _parse(above[name], source, form), _parse(cells[name].iloc[-1:], source, form).item()
+        if not (
+            pd.isna(last)
+            or (rest.dtype == float and isinstance(last, float) and abs(last - rest.sum()) <= 0.01 * rest.abs().sum())
+        ):
+            raise ValueError(
+                f"{source.name}, {source.unit} {line} is marked as a row of totals, but column {name!r} does not add "
+                "up to it. Remove it, or relabel it if it is data."
+            )
+    print(f"likeliest: note: {source.name}, {source.unit} {line} is a row of totals, and is left out.", file=sys.stderr)
+    return above
+
+
+def _values(cells: pd.Series, source: _Source, form: Format) -> pd.Series:
+    values = _parse(cells, source, form)
+    if values.dtype == float and np.isinf(values).any():
+        raise ValueError(f"{source.at(cells, np.isinf(values))} is infinite. Correct or remove that row.")
+    if cells.name == form.weights and (values < 0).any():
+        raise ValueError(f"{source.at(cells, values < 0)} is a negative weight. Correct or remove that row.")
+    if values.isna().any() and not form.omit_missing:
         raise ValueError(
-            f"{source.at(cells, numbers.isna())} has no value. Pass --nan-policy omit to leave such rows out."
+            f"{source.at(cells, values.isna())} has no value. Pass --nan-policy omit to leave such rows out."
         )
-    return numbers
+    return values
 
 
-def _parse_numbers(typed: pd.Series, source: _Source, form: Format) -> pd.Series:
-    text = typed.str.replace("\N{MINUS SIGN}", "-")
-    missing = text.str.casefold().str.fullmatch(_MISSING)
-    text = text.mask(missing, "nan")
+def _parse(cells: pd.Series, source: _Source, form: Format) -> pd.Series:
+    """Numbers, flags as 1 and 0, or text; with NaN for what is missing. Most of a column's cells decide which."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.astype(float)
+    typed = cells.astype(str).mask(cells.isna(), "").str.strip()
+    plain = typed.str.casefold()
+    missing, is_flag = plain.str.fullmatch(_MISSING), plain.isin(_FLAGS)
+    if is_flag.any() and is_flag[~missing].mean() > 0.5:
+        if (unread := ~(missing | is_flag | plain.isin(["0", "1"]))).any():
+            raise ValueError(
+                f"{source.at(cells, unread)} holds {typed[unread].iloc[0][:40]!r} among flags. "
+                "Write each as true or false, yes or no, or 1 or 0."
+            )
+        return plain.replace(_FLAGS).mask(missing, "nan").astype(float)
+    if form.takes_text and cells.name != form.weights:
+        kinds = pd.Series(plain[~missing].unique())
+        if kinds.str.fullmatch(_LIKE_A_NUMBER).mean() <= 0.5 and pd.to_numeric(kinds, errors="coerce").isna().all():
+            _refuse_respelled(typed[~missing].drop_duplicates(), source)
+            has_order = isinstance(cells.dtype, pd.CategoricalDtype)
+            return cells if has_order else typed.mask(missing & (plain != "none"))  # as a treatment, that is a level
+    return _parse_numbers(typed, missing, source, form)
+
+
+def _refuse_respelled(levels: pd.Series, source: _Source) -> None:
+    """A second spelling would shift the codes. Short levels, such as the genotypes AA and Aa, differ by case alone."""
+    plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    if (again := plain.duplicated() & (plain.str.len() > 2)).any():
+        first, second = levels[plain == plain[again].iloc[0]].iloc[:2]
+        raise ValueError(
+            f"{source.at(levels, again)} holds {second!r}, and earlier {first!r}. Spell each level one way."
+        )
+
+
+def _parse_numbers(typed: pd.Series, missing: pd.Series, source: _Source, form: Format) -> pd.Series:
+    text = typed.str.replace("\N{MINUS SIGN}", "-").mask(missing, "nan")
     if form.decimal == ",":
         text = text.str.replace(".", "?").str.replace(",", ".")
     elif form.decimal is None and source.separator == ";":
