@@ -29,6 +29,11 @@ def join(parts: Sequence[Mapping[str, Any]], axis: int = 0) -> dict[str, np.ndar
     return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
 
 
+def as_matrix(columns: Columns, count: int) -> np.ndarray:
+    """All the numbers of each of ``count`` rows, side by side."""
+    return np.hstack([np.empty((count, 0)), *(column.reshape(count, -1) for column in columns.values())])
+
+
 def thinned(columns: Columns, most: int) -> Columns:
     """A copy of at most that many rows, evenly spaced."""
     return {name: np.array(column[:: -(-column.shape[0] // most)], float) for name, column in columns.items()}

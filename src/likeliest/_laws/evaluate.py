@@ -51,6 +51,12 @@ def block_sizes(width: int) -> tuple[int, ...]:
     return tuple(min(size, rows_within(8 * size, width)) for size in _SIZE_CLASSES)
 
 
+def block_size_for(rows: Columns) -> int:
+    """The least of those sizes that holds these rows, or else the greatest."""
+    count, sizes = length(rows), block_sizes(sum(math.prod(column.shape[1:]) for column in rows.values()))
+    return next((size for size in sizes if size >= count), sizes[-1])
+
+
 def finite_log_density(log_density: LogDensity, rows: Columns) -> jax.Array:
     """The log density, or NaN for a row that holds a missing or infinite value."""
     value = log_density(rows)
@@ -71,11 +77,12 @@ def _score_block(log_density: LogDensity, rows: Columns) -> jax.Array:
 
 def score_rows(log_density: LogDensity, rows: Columns) -> np.ndarray:
     """:func:`finite_log_density` for any number of rows."""
-    count = length(rows)
-    sizes = block_sizes(sum(math.prod(column.shape[1:]) for column in rows.values()))
-    size = next((size for size in sizes if size >= count), sizes[-1])
     floats = {name: np.asarray(column, float) for name, column in rows.items()}
-    return map_blocks(functools.partial(_score_block, log_density), floats, size) if count else np.empty(0)
+    return (
+        map_blocks(functools.partial(_score_block, log_density), floats, block_size_for(rows))
+        if length(rows)
+        else np.empty(0)
+    )
 
 
 @compiled

@@ -98,6 +98,8 @@ class Family:
 
     fixed: Parameters = field(default_factory=dict)
     """The values of parameters that are no longer uncertain."""
+    designs: list[Any] = field(default_factory=list)
+    """Holds the model's design once that has been read, for all the laws that come from it."""
 
     @property
     def has_known_density(self) -> bool:

@@ -183,6 +183,11 @@ class Law:
         drawn = join(list(self.stream(count, size, rng, parameters, covariates)))
         return Rows.simulated({name: drawn[name][: count * size] for name in self.columns}, count)
 
+    def draw_like(self, rows: Columns, parameters: Parameters, rng: np.random.Generator) -> Columns:
+        """A fresh row with each row's covariates, at each entry of ``parameters``."""
+        drawn = join(list(self.stream(length(rows), 1, rng, parameters, rows)))
+        return take(drawn, slice(length(rows)))
+
     def some_rows(self, size_class: int = 0) -> Columns:
         """A block of independent rows that no seed affects; nothing if the law has no sampler."""
         size = block_sizes(row_width(self.columns))[size_class]

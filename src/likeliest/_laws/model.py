@@ -166,7 +166,7 @@ def _read(reading: Reading, probe: Columns) -> Law:
     row_sampler = (
         f"The factor {weighting[0]!r} changes the density of a row, so the model has no sampler."
         if weighting
-        else _row_sampler(reading, parameters, observed, covariates)
+        else read_sampler(reading, parameters, observed, covariates)
     )
     on_prior = [site for site in term_sources if site not in counted and term_sources[site]]
     family = Family(
@@ -253,7 +253,7 @@ def _match_sites(reading: Reading, sources: dict[str, set[str]], unchanged: dict
     return observed
 
 
-def _row_sampler(
+def read_sampler(
     reading: Reading, parameters: Parameters, observed: dict[str, str], covariates: tuple[str, ...]
 ) -> RowSampler | str:
     def redraw(passes: int, key: jax.Array, parameters: Parameters, row: Columns) -> Columns:

@@ -23,6 +23,7 @@ from likeliest._laws.families import CENSORED, FORMULAS, formula_of, log_class_c
 from likeliest._laws.samplers import SAMPLERS
 from likeliest._laws.supports import MIXTURE, bounds, contains, is_discrete, simple_steps, unwrap
 from likeliest._laws.supports import true_support as true_support
+from likeliest._laws.tails import log_tails
 
 # Their parts know the support; what they declare themselves can be too narrow.
 _COMPOUNDS = (
@@ -55,6 +56,11 @@ def log_density(distribution: dist.Distribution, x: Array) -> Array:
     if not (family in _COMPOUNDS or safe.support is None):
         value = jnp.where(contains(safe.support, x), value, -jnp.inf)
     return jnp.where(_has_bad_parameter(safe), jnp.nan, value)
+
+
+def cdf(distribution: dist.Distribution, x: Array) -> Array:
+    """P(X <= x) for a scalar law. Raises ``NotImplementedError`` if it has none."""
+    return jnp.exp(log_tails(_safe_part(distribution), x)[0])
 
 
 def _own_log_density(distribution: dist.Distribution, x: Array) -> Array:

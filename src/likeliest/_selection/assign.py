@@ -1,13 +1,13 @@
 """The rule: pick the sample with the highest mean log density."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from likeliest._data.checks import check_choice
-from likeliest._data.rows import Columns, Rows
+from likeliest._data.rows import Columns, Rows, as_matrix, length, take
 from likeliest._data.samples import grouping_columns, labelled, names_of
 from likeliest._hypothesis.reading import check_is_law, coordinate_names, read_samples
 from likeliest._jax.precision import require_float64
@@ -24,7 +24,13 @@ _MOST_NUMBERS_COPIED = 2**24
 
 
 def assign(
-    samples: Any, hypothesis: Any, criterion: Any = "predictive", nan_policy: str = "raise", seed: Seed = 0
+    samples: Any,
+    hypothesis: Any,
+    criterion: Any = "predictive",
+    nan_policy: str = "raise",
+    seed: Seed = 0,
+    *,
+    weights: Any = None,
 ) -> Assignment:
     """Find the sample that best fits a hypothesis, and how sure that answer is.
 
@@ -42,9 +48,12 @@ def assign(
         are the same rule. ``"posterior"`` scores the probability of being the best candidate.
         The distances of :func:`closest`, and your own :mod:`likeliest.criteria`, are taken too.
     nan_policy
-        ``"raise"`` refuses a missing value; ``"omit"`` leaves its row out and counts it in the summary.
+        ``"raise"`` refuses a missing value; ``"omit"`` leaves out what depends on it, and counts the rows of which
+        nothing is left.
     seed
         An int or a JAX key, for draws of the parameters and for the typicality.
+    weights
+        The name of a column of frequencies. The result is that of the tables with their rows repeated.
 
     Returns
     -------
@@ -81,7 +90,9 @@ def assign(
         found = f"only sample {labels[0]!r} was given" if given else "none was given"
         raise ValueError(f"At least two samples are needed to choose between, but {found}.")
     ignored = grouping_columns(samples)
-    rows, law = read_samples(given, names_of("Sample", labels), hypothesis, ignored, omit=nan_policy == "omit")
+    rows, law = read_samples(
+        given, names_of("Sample", labels), hypothesis, ignored, omit=nan_policy == "omit", weights=weights
+    )
     criterion = criterion.under(law, lambda: [own.columns for own in rows])
     scores = criterion.score(rows, entropy)
     if scores.value.max() == -np.inf:
@@ -91,13 +102,15 @@ def assign(
         )
     caveats = law.caveats + _warn_if_rough(scores) if law.parameters else law.caveats
     curves = (
-        criterion.curves(rows, coordinate_names(given[0], ignored, hypothesis, law)) if criterion.is_distance else None
+        criterion.curves(rows, coordinate_names(given[0], [*ignored, weights], hypothesis, law), entropy)
+        if criterion.is_distance
+        else None
     )
     covariates = _covariates(law, rows, scores)
     return Assignment(
         labels,
         Estimate(scores, criterion.ranks_by_chance),
-        lambda: criterion.typicality(scores.indexed(0), covariates, entropy),
+        lambda: criterion.typicality(scores.indexed(0), covariates(), entropy),
         caveats,
         curves,
     )
@@ -115,12 +128,19 @@ def _warn_if_rough(scores: Scores) -> tuple[str, ...]:
     return (caveat,)
 
 
-def _covariates(law: Law, samples: Sequence[Rows], scores: Scores) -> list[Columns]:
-    """Those of the rows that were scored, copied unless they are huge, since the caller may reuse them."""
-    if not law.covariates:
-        return []
-    complete = [(rows.checked() if omitted else rows).columns for rows, omitted in zip(samples, scores.omitted[0])]
+def _covariates(law: Law, samples: Sequence[Rows], scores: Scores) -> Callable[[], list[Columns]]:
+    """Those of the complete rows. They are copied now unless they are huge, since the caller may reuse them."""
     is_small = sum(rows.size for rows in samples) * row_width(law.columns) <= _MOST_NUMBERS_COPIED
-    return [
-        {name: np.array(own[name][:], float) if is_small else own[name] for name in law.covariates} for own in complete
-    ]
+    kept = []
+    for index, rows in enumerate(samples if law.covariates and not law.why_no_draws else []):
+        own, weights = {name: rows.columns[name] for name in law.covariates}, rows.weights
+        if scores.omitted[0, index] or scores.complete is not None:
+            is_complete = np.isfinite(as_matrix(rows.read(slice(None)), rows.size)).all(1)
+            own, weights = (
+                take({n: c[:] for n, c in own.items()}, is_complete),
+                None if weights is None else weights[is_complete],
+            )
+        elif is_small:
+            own = {name: np.array(column[:], float) for name, column in own.items()}
+        kept.append(Rows(own, length(own), weights=None if weights is None else weights.round()))
+    return lambda: [rows.repeated().columns for rows in kept]

@@ -9,17 +9,23 @@ from likeliest.criteria._names import DISTANCES, read_criterion
 
 
 def closest(
-    samples: Any, hypothesis: Any, criterion: Any = "energy", nan_policy: str = "raise", seed: Seed = 0
+    samples: Any,
+    hypothesis: Any,
+    criterion: Any = "energy",
+    nan_policy: str = "raise",
+    seed: Seed = 0,
+    *,
+    weights: Any = None,
 ) -> Assignment:
     """Find the sample that is distributed most like a hypothesis, and how sure that answer is.
 
     Parameters
     ----------
-    samples, nan_policy
+    samples, nan_policy, weights
         As in :func:`assign`.
     hypothesis
-        A NumPyro distribution, a NumPyro model without covariates, or a :class:`Hypothesis`. One with priors stands
-        for its predictive law.
+        A NumPyro distribution, a NumPyro model, or a :class:`Hypothesis`. One with priors stands for its predictive law.
+        With covariates or censoring, the rows' quantile residuals are compared.
     criterion
         ``"energy"`` is the energy distance, and needs only draws from the hypothesis. ``"stein"`` is the squared
         kernel Stein discrepancy, and needs only the gradient of its log density. ``"kl"`` is the Kullback-Leibler
@@ -55,4 +61,4 @@ def closest(
     >>> lk.assign(outputs, dist.Normal(0, 1)).best, lk.closest(outputs, dist.Normal(0, 1)).best
     ('collapsed', 'faithful')
     """
-    return assign(samples, hypothesis, read_criterion(criterion, DISTANCES), nan_policy, seed)
+    return assign(samples, hypothesis, read_criterion(criterion, DISTANCES), nan_policy, seed, weights=weights)

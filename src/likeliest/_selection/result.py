@@ -24,6 +24,11 @@ _ATYPICAL = 0.01
 _LABELS_IN_A_SENTENCE = 10
 
 
+def _as_counts(totals: np.ndarray) -> np.ndarray:
+    """Whole numbers, unless weights make them fractions."""
+    return totals if (totals % 1).any() else totals.astype(int)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Assignment:
     """Which sample fits best, and how sure that is.
@@ -38,6 +43,8 @@ class Assignment:
         The probability, given the data, that each sample comes from the best candidate.
     risk
         The probability that ``best`` is wrong.
+    window
+        For censored values, the limits within which all the samples were compared; otherwise None.
     """
 
     _labels: Sequence[Hashable]
@@ -80,6 +87,11 @@ class Assignment:
         # The sum of the others keeps the digits that 1 - p would lose.
         return min(float(np.delete(self._probabilities, self._pick).sum()), 1.0)
 
+    @property
+    def window(self) -> tuple[float, float] | None:
+        window = self._estimate.scores.window
+        return None if window is None else tuple(window[0, 0].tolist())
+
     def confidence_set(self, level: float = 0.95) -> list[Any]:
         """The samples that cannot be ruled out, in the order given.
 
@@ -97,24 +109,25 @@ class Assignment:
         Typicality is the two-sided p-value of the score among samples of that size from the hypothesis
         itself. It is NaN if the hypothesis cannot be simulated.
 
+        ``mean_log_density`` is the plain mean over complete rows, which is the score unless the designs differ.
         With priors or distances, ``monte_carlo_error`` is the part of ``standard_error`` that comes from simulation.
         Under the criterion ``"posterior"``, both are errors of ``mean_log_density``, which the set and plot use.
         """
         scores = self._estimate.scores.indexed(0)
         impossible = np.zeros(len(self._labels), int) if scores.impossible is None else scores.impossible
         columns = {
-            "n": scores.pieces + impossible,
+            "n": _as_counts(scores.pieces + impossible),
             "score": self._ranked,
             "standard_error": self._estimate.standard_errors[0],
             "probability": self._probabilities,
             "in_set": self._in_set(level),
             "typicality": self._typicality.p_value,
             "typicality_error": self._typicality.error,
-            "impossible": impossible,
-            "omitted": scores.omitted,
+            "impossible": _as_counts(impossible),
+            "omitted": _as_counts(scores.omitted),
         }
-        if self._estimate.ranks_by_chance:
-            columns["mean_log_density"] = scores.value
+        if scores.plain is not None:
+            columns["mean_log_density"] = scores.value if self._estimate.ranks_by_chance else scores.plain
         if scores.monte_carlo_error is not None:
             columns["monte_carlo_error"] = scores.monte_carlo_error
         return pd.DataFrame(columns, index=self._index)
@@ -174,14 +187,14 @@ class Assignment:
 
     def _text(self, level: float, max_rows: int | None) -> str:
         table = self._shown(level).to_string(max_rows=max_rows, float_format="{:.7g}".format)
-        return "\n".join([table, "", *self._remarks(level), *self._caveats])
+        return "\n".join([table, "", *self._remarks(level), *self._notes])
 
     def __repr__(self) -> str:
         return self._text(0.95, max_rows=60)
 
     def _repr_html_(self) -> str:
         table = self._shown(0.95).to_html(max_rows=60, float_format="{:.7g}".format)
-        return table + "".join(f"<p>{escape(remark)}</p>" for remark in (*self._remarks(0.95), *self._caveats))
+        return table + "".join(f"<p>{escape(remark)}</p>" for remark in (*self._remarks(0.95), *self._notes))
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code cannot be pickled, so what still needs it is worked out now.
@@ -193,7 +206,24 @@ class Assignment:
             table[name] = table[name].map(lambda p: "<0.0001" if 0 < p < 5e-5 else f"{p:.4f}")
         for name in table.columns.intersection(["standard_error", "monte_carlo_error"]):
             table[name] = table[name].map("{:.3g}".format)
-        return table.drop(columns=[name for name in ("impossible", "omitted") if not table[name].any()])
+        unwanted = [name for name in ("impossible", "omitted") if not table[name].any()]
+        return table.drop(columns=unwanted + ["mean_log_density"] * self._is_plain(table))
+
+    @staticmethod
+    def _is_plain(table: pd.DataFrame) -> bool:
+        return "mean_log_density" in table and np.allclose(
+            table["mean_log_density"], table["score"], rtol=1e-12, atol=0
+        )
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        if self.window is None:
+            return self._caveats
+        low, high = self.window
+        return (
+            f"Censored values are compared in the window from {low:.6g} to {high:.6g}, which every sample has seen.",
+            *self._caveats,
+        )
 
     def _remarks(self, level: float) -> list[str]:
         best, typicality = self._pick, self._typicality

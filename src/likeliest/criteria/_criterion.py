@@ -9,9 +9,12 @@ import numpy as np
 
 from likeliest._data.rows import Columns, Rows, thinned
 from likeliest._hypothesis.refits import Fits
+from likeliest._laws.design import Design
 from likeliest._laws.law import Law
 from likeliest._laws.protocol import Parameters
+from likeliest._numerics.censoring import common_window
 from likeliest._numerics.shared_nodes import Integrals
+from likeliest.criteria._observed import observe
 from likeliest.criteria._scores import Scores
 from likeliest.criteria._typicality import Typicality
 
@@ -36,6 +39,8 @@ class Criterion:
     longest_run = 2**20
     """How many numbers a population value may be simulated from."""
 
+    weighs_rows = False
+    """Whether it takes weights as they are, and need not have the rows repeated."""
     scores_together = False
     """Whether a batch shares its averaging over parameters, so that a score can depend on the other replicates."""
     has_fine_pool = False
@@ -55,7 +60,7 @@ class Criterion:
         ``seen`` gives rows like those to be scored, near which any approximation of the law is made accurate.
         """
         bound = copy.copy(self)
-        samples = [rows for rows in seen() if rows] if law.parameters or self.needs_rows else []
+        samples = [rows for rows in seen() if rows] if law.parameters or law.covariates or self.needs_rows else []
         bound.law, bound.fits, bound.unbound = law, fits, self
         bound.seen = [thinned(rows, max(_ROWS_SEEN // len(samples), 1)) for rows in samples]
         return bound
@@ -63,16 +68,25 @@ class Criterion:
     def score(self, samples: Sequence[Rows], entropy: Entropy, only_values: bool = False) -> Scores:
         """The scores of users' samples, or of a simulated batch of each. ``only_values`` may skip their errors."""
         if self.fits is None:
-            return self._score(samples, entropy, only_values)
+            return self._score(
+                samples if self.weighs_rows else [rows.repeated() for rows in samples], entropy, only_values
+            )
         each = []
         for index in range(samples[0].replicates):
             own = [rows.only([index]) for rows in samples]
             bound = self.unbound.under(self.fits.law(self.law, index), lambda own=own: [rows.columns for rows in own])  # type: ignore[misc]
-            each.append(bound._score(own, entropy, only_values))
+            each.append(bound.score(own, entropy, only_values))
         return Scores.joined(each, axis=0)
 
     def _score(self, samples: Sequence[Rows], entropy: Entropy, only_values: bool) -> Scores:
         raise NotImplementedError
+
+    def _seen_window(self, design: Design, samples: Sequence[Rows]) -> tuple[float, float] | None:
+        """A long run from one candidate needs the window that all the candidates share."""
+        if len(samples) > 1 or not design.censored:
+            return None
+        seen = [observe(design, Rows.simulated(rows)) for rows in self.seen]
+        return common_window([(sample.ends, sample.weights) for sample in seen])
 
     def typicality(self, scores: Scores, covariates: Sequence[Columns], entropy: Entropy) -> Typicality:
         """Of one replicate's scores, among those of samples from the law with the same ``covariates``, if any."""

@@ -7,14 +7,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import numpyro.distributions as dist
 
-from likeliest._data.rows import Columns, Rows
+from likeliest._data.rows import Columns, Rows, thinned
+from likeliest._laws.design import design_of
+from likeliest._laws.distribution import read_distribution
 from likeliest._laws.evaluate import as_points, score_rows
 from likeliest._laws.law import Law
 from likeliest._laws.protocol import Parameters
 from likeliest._numerics.shared_nodes import Integrals
 from likeliest.criteria._criterion import Criterion, Entropy
 from likeliest.criteria._curves import Curves, find_curves
+from likeliest.criteria._residuals import Residuals
 from likeliest.criteria._scores import Scores
 from likeliest.criteria._space import Space
 from likeliest.criteria._tally import mean_of_rows
@@ -55,8 +59,18 @@ class Distance(Criterion):
     """The power of the size with which the pivot grows for a sample from another law."""
 
     @cached_property
+    def residuals(self) -> Residuals | None:
+        """These stand for the rows if the law does not say how whole rows are distributed."""
+        design = design_of(self.law)
+        return Residuals(self.law, design) if design and (self.law.covariates or design.censored) else None
+
+    @cached_property
     def space(self) -> Space:
-        space = Space(self.law, self.seen)
+        if self.residuals:
+            standard = read_distribution(dist.Normal(np.zeros(sum(self.residuals.widths))))
+            space = Space(standard, [thinned(standard.some_rows(), 64)])
+        else:
+            space = Space(self.law, self.seen)
         self._check(space)
         return space
 
@@ -68,6 +82,19 @@ class Distance(Criterion):
         raise NotImplementedError
 
     def _score(self, samples: Sequence[Rows], entropy: Entropy, only_values: bool) -> Scores:
+        if not self.residuals:
+            return self._of_samples(samples, entropy)
+        residuals, window, imputed = self.residuals.of(
+            samples, entropy, self._seen_window(self.residuals.design, samples)
+        )
+        scores = self._of_samples(residuals, entropy)
+        return scores._replace(
+            error=scores.error / np.sqrt(1 - imputed.clip(max=0.9)),
+            omitted=[rows.size for rows in samples] - scores.pieces,
+            window=window and np.broadcast_to(window, (*scores.value.shape, 2)),
+        )
+
+    def _of_samples(self, samples: Sequence[Rows], entropy: Entropy) -> Scores:
         checked, space = [rows.checked() for rows in samples], self.space
         sizes = np.tile([rows.size for rows in checked], (samples[0].replicates, 1))
         impossible = mean_of_rows(samples, space.law).impossible if self.needs_support else 0 * sizes
@@ -91,11 +118,21 @@ class Distance(Criterion):
             omitted=[rows.size for rows in samples] - sizes,
         )
 
-    def curves(self, samples: Sequence[Rows], names: list[str]) -> Curves:
+    def curves(self, samples: Sequence[Rows], names: list[str], entropy: Entropy) -> Curves:
         """The distribution function of each named coordinate, in each sample and under the law."""
+        samples = [rows.repeated() for rows in samples]
+        if self.residuals:
+            samples, names = self.residuals.of(samples, entropy)[0], self.residuals.names
         return find_curves(
             self.space, [as_points(rows.checked().columns, self.space.columns) for rows in samples], names
         )
+
+    def typicality(self, scores: Scores, covariates: Sequence[Columns], entropy: Entropy) -> Typicality:
+        if self.residuals and (self.law.parameters or scores.window is not None):
+            return Typicality.unknown(
+                len(scores.value), "Residuals that share parameters or were imputed are not independent."
+            )
+        return self._typicality(scores, [], entropy) if self.residuals else super().typicality(scores, [], entropy)
 
     def _typicality(self, scores: Scores, covariates: Sequence[Columns], entropy: Entropy) -> Typicality:
         """Each sample's pivot among those of simulated samples that are no larger."""
@@ -103,11 +140,11 @@ class Distance(Criterion):
             np.random.default_rng([4, *entropy]),
             _NULL_SIZES[_NULL_SIZES.searchsorted(scores.pieces, "right") - 1],
         )
-        noise = rng.standard_normal(_REPLICATES)
+        noise, law = rng.standard_normal(_REPLICATES), self.space.hypothesis
 
         @functools.cache
         def pivots(size: int) -> np.ndarray:
-            rows = self.law.draw(_REPLICATES, size, rng, self.law.draw_parameters(_REPLICATES, rng))
+            rows = law.draw(_REPLICATES, size, rng, law.draw_parameters(_REPLICATES, rng))
             return self._measure(list(as_points(rows.stacked, self.space.columns)), entropy).pivot
 
         def simulated(index: int) -> np.ndarray:
@@ -122,7 +159,7 @@ class Distance(Criterion):
 
     def integrate(self, candidate: Law, parameters: Parameters) -> Integrals | None:
         """The distance is 0 for a candidate that has the very density of the law."""
-        if parameters or self.law.parameters or not (rows := candidate.some_rows()):
+        if parameters or self.law.parameters or self.residuals or not (rows := candidate.some_rows()):
             return None
         own, wanted = (score_rows(law.log_density, rows) for law in (candidate, self.law))
         return Integrals(*np.zeros((4, 1))) if np.allclose(own, wanted, rtol=1e-12, atol=1e-12) else None

@@ -31,7 +31,7 @@ class Evidence(SharedParameters):
     name = "evidence"
     depends_on_size = True
 
-    def _score(self, samples: Sequence[Rows], entropy: Entropy, only_values: bool) -> Scores:
+    def _with_offsets(self, samples: Sequence[Rows], entropy: Entropy, offsets: np.ndarray) -> Scores:
         rng, size, count = np.random.default_rng(entropy), min(rows.size for rows in samples), samples[0].replicates
         # Subsamples run through a shuffled sample, and go round again so that each row counts about equally.
         numbers = [
@@ -42,7 +42,8 @@ class Evidence(SharedParameters):
         units = {name: column.reshape(-1, *column.shape[2:]) for name, column in stack.items()}
         found = self._of_units(units, np.arange(count).repeat(sum(numbers)), rng)
         parts = (np.split(own.reshape(count, sum(numbers), -1), np.cumsum(numbers)[:-1], axis=1) for own in found)
-        return Scores.joined([_averaged(*own) for own in zip(samples, chosen, *parts)], axis=1)
+        scores = Scores.joined([_averaged(*own) for own in zip(samples, chosen, *parts)], axis=1)
+        return scores._replace(value=scores.value + offsets)
 
     def _of_units(self, units: Columns, replicates: np.ndarray, rng: np.random.Generator) -> Sequence[np.ndarray]:
         """The versions of each unit's log evidence, each row's influence on it, and whether it can be trusted.
@@ -96,7 +97,7 @@ class Evidence(SharedParameters):
             return super().long_run(candidate, parameters, count, draws, size, rng)
         each = int(np.clip(draws // size, 4, 1024))
         own = take(parameters, np.arange(count).repeat(each))
-        values = self._score([candidate.draw(count * each, size, rng, own)], (0,), True).value
+        values = self.score([candidate.draw(count * each, size, rng, own)], (0,), True).value
         means = mean_of_values([values.reshape(count, each)])
         return means.value[:, 0], means.error[:, 0]
 

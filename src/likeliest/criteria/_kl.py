@@ -114,7 +114,7 @@ class KullbackLeibler(Distance):
     most_draws, longest_run = 10**7, 2**18
 
     def _check(self, space: Space) -> None:
-        self.law.require_constant("The hypothesis", "criterion='kl' needs it; use criterion='stein'.")
+        space.hypothesis.require_constant("The hypothesis", "criterion='kl' needs it; use criterion='stein'.")
         self.rate = 1.0 if space.is_discrete.all() else 0.5
         self._longest_block = 2**14 if space.dimension <= 3 else 2**11 if space.dimension <= 8 else 2**10
         self._bias = functools.cache(self._neighbour_bias)
@@ -137,7 +137,12 @@ class KullbackLeibler(Distance):
 
     def integrate(self, candidate: Law, parameters: Parameters) -> Integrals | None:
         """The candidate's expected log density under the law, less that under itself."""
-        if (found := super().integrate(candidate, parameters)) or self.fits or candidate.why_no_density:
+        if (
+            (found := super().integrate(candidate, parameters))
+            or self.fits
+            or self.residuals
+            or candidate.why_no_density
+        ):
             return found
         (under_law,), (own,) = (integrated_laws(law, [candidate]) for law in (self.space.law, candidate))
         if not (under_law and own):
@@ -149,7 +154,7 @@ class KullbackLeibler(Distance):
         self, candidate: Law, parameters: Parameters, count: int, draws: int, size: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A candidate's own density need not be estimated if it is known."""
-        if candidate.why_no_density or candidate.lacks_constant:
+        if self.residuals or candidate.why_no_density or candidate.lacks_constant:
             return super().long_run(candidate, parameters, count, draws, size, rng)
         rows = candidate.draw(count, draws, rng, parameters)
         own = _log_densities(candidate, Fits.known(parameters) if parameters else None, rows)

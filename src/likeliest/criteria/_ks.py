@@ -32,7 +32,7 @@ class KolmogorovSmirnov(Distance):
                 f"criterion='ks' is for scalar data, but an observation has {space.dimension} numbers. "
                 f"Use criterion={'stein' if space.why_no_draws else 'energy'!r}."
             )
-        self.law.require_constant("The hypothesis", "criterion='ks' needs it; use criterion='stein'.")
+        space.hypothesis.require_constant("The hypothesis", "criterion='ks' needs it; use criterion='stein'.")
 
     def _measure(self, samples: Sequence[np.ndarray], entropy: tuple[int, ...]) -> Distances:
         ordered = [np.sort(sample.ravel()) for sample in samples]

@@ -17,13 +17,14 @@ class Moments(NamedTuple):
     cubes: np.ndarray
 
 
-def moments_of_runs(values: np.ndarray, counts: np.ndarray) -> Moments:
-    """The moments of consecutive runs of finite values; no run may be empty."""
+def moments_of_runs(values: np.ndarray, counts: np.ndarray, weights: np.ndarray | None = None) -> Moments:
+    """The moments of consecutive runs of finite values, each counted ``weights`` times; no run may be empty."""
     starts = counts.cumsum() - counts
-    mean = np.add.reduceat(values, starts) / counts
+    totals = counts if weights is None else np.add.reduceat(weights, starts)
+    mean = np.add.reduceat(values if weights is None else values * weights, starts) / totals
     deviations = values - mean.repeat(counts)
-    squares = deviations * deviations
-    return Moments(counts, mean, np.add.reduceat(squares, starts), np.add.reduceat(squares * deviations, starts))
+    squares = deviations * (deviations if weights is None else deviations * weights)
+    return Moments(totals, mean, np.add.reduceat(squares, starts), np.add.reduceat(squares * deviations, starts))
 
 
 def moments_from_sums(count: np.ndarray, centre: np.ndarray, sums: np.ndarray) -> Moments:
@@ -43,17 +44,15 @@ def merge(parts: Sequence[Moments], owners: np.ndarray, size: int) -> Moments:
         return np.bincount(owners, values, size)
 
     counts = total(count)
-    means = total(count * mean) / np.maximum(counts, 1)
+    means = total(count * mean) / np.maximum(counts, 1e-300)
     gap = mean - means[owners]
-    return Moments(
-        counts.astype(int), means, total(squares + count * gap**2), total(cubes + gap * (3 * squares + count * gap**2))
-    )
+    return Moments(counts, means, total(squares + count * gap**2), total(cubes + gap * (3 * squares + count * gap**2)))
 
 
 def scores_of(moments: Moments, impossible: np.ndarray, omitted: np.ndarray) -> Scores:
     """Means with their errors. Powers overflow for a mean below -1e100, whose spread is then taken to be its size."""
     count, mean, squares, cubes = moments
-    n = np.maximum(count, 1)
+    n = np.maximum(count, 1e-300)
     is_usable = np.isfinite(cubes) & (squares > 0)
     spread = np.sqrt(np.where(is_usable, squares / n, 1.0))
     error = np.where(is_usable, spread, np.abs(mean) * (squares != 0)) / np.sqrt(np.maximum(n - 1, 1))

@@ -27,7 +27,7 @@ class Posterior(SharedParameters):
     ranks_by_chance = True
     scores_together = False
 
-    def _score(self, samples: Sequence[Rows], entropy: Entropy, only_values: bool) -> Scores:
+    def _with_offsets(self, samples: Sequence[Rows], entropy: Entropy, offsets: np.ndarray) -> Scores:
         rng, family, count = np.random.default_rng(entropy), self.law.model, samples[0].replicates
         slabs = [self.fits.draws] if self.fits else [slab.for_samples(count) for slab in Pool(self.law, rng).slabs]
         by_row = [sum(weighted_log_density(family, draws, rows.stacked) for draws in slabs) for rows in samples]
@@ -40,11 +40,12 @@ class Posterior(SharedParameters):
         scores = mean_of_values(
             [np.where(some[:, None], own, -np.inf) for own, some in zip(by_row, is_possible.any(2).T)]
         )
+        scores = scores._replace(value=scores.value + offsets)
 
         sizes, values = np.array([[rows.size] for rows in samples]), weights.shape[1]
         repeats = max(min(_CONTESTS // np.count_nonzero(weights[0]), _MOST_NUMBERS // (values * len(samples))), 1)
         noise = rng.standard_t(np.maximum(sizes - 1, 1), (repeats, len(samples), values))
-        wins = np.array([_wins(*own, sizes, noise) for own in zip(first, second, is_possible, weights)])
+        wins = np.array([_wins(*own, sizes, noise) for own in zip(first, second, is_possible, weights, offsets)])
         chances = np.array([_shared_by_twins(*own) for own in zip(wins, scores.value, scores.error, scores.pieces)])
         if self.fits:
             return scores._replace(chances=chances)
@@ -63,6 +64,7 @@ def _wins(
     second: np.ndarray,
     is_possible: np.ndarray,
     weights: np.ndarray,
+    offsets: np.ndarray,
     sizes: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
@@ -77,7 +79,7 @@ def _wins(
     scales = np.sqrt(np.where(variances > 1e-13 * second / sizes, variances, together) / sizes) + rounding(
         first / sizes
     )
-    drawn = np.where(is_possible, first / sizes, -np.inf) + scales * noise
+    drawn = np.where(is_possible, first / sizes + offsets[:, None], -np.inf) + scales * noise
     return ((drawn == drawn.max(1, keepdims=True)).sum(0) * is_possible) @ weights
 
 

@@ -38,17 +38,26 @@ def _log_densities(density: Any, parameters: Parameters, rows: Columns) -> jax.A
 class MeanOfRows(Criterion):
     """All that follows from having a ``row_law``."""
 
-    most_draws = 10**9
+    most_draws, weighs_rows = 10**9, True
 
     @property
     def _rows(self) -> Law:
         assert self.row_law is not None
         return self.row_law
 
+    @property
+    def _plain_rows(self) -> Law:
+        return self._rows
+
     def _typicality(self, scores: Scores, covariates: Sequence[Columns], entropy: Entropy) -> Typicality:
+        if scores.plain is not None:  # the simulated samples have each sample's own design, so they need no allowance
+            scores = scores._replace(
+                value=scores.plain, pieces=scores.pieces if scores.complete is None else scores.complete
+            )
+        scores = scores._replace(pieces=np.maximum(scores.pieces.round(), 1).astype(int))
         if self.law.parameters:
             return of_exchangeable_rows(self.law, self._simulated_rows, scores, covariates, entropy)
-        return of_row_means(self._rows, self.law, scores, covariates, entropy)
+        return of_row_means(self._plain_rows, self.law, scores, covariates, entropy)
 
     def _simulated_rows(self, rows: Rows, parameters: Parameters) -> np.ndarray:
         return score_rows(self._rows.log_density, rows.columns)[None]

@@ -28,6 +28,12 @@ class Scores(NamedTuple):
     pivot: Any = None
     """What typicality compares with simulated samples, if not the value."""
     pivot_error: Any = None
+    plain: Any = None
+    """The mean log density of the complete rows, with no allowance for the design."""
+    complete: Any = None
+    """How many rows that is, if not all the pieces."""
+    window: Any = None
+    """The two limits within which censored values were compared, on a last axis."""
     impossible: Any = None
     """How many rows the law cannot produce."""
     omitted: Any = None

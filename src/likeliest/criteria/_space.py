@@ -20,12 +20,8 @@ class Space:
     """A hypothesis with priors stands for its predictive law, which is made accurate near the rows ``seen``."""
 
     def __init__(self, hypothesis: Law, seen: Sequence[Columns]) -> None:
-        if hypothesis.covariates:
-            raise ValueError(
-                f"The model conditions on {', '.join(map(repr, hypothesis.covariates))}, so it does not say how whole "
-                "rows are distributed, which is what closest compares. Give the covariates a distribution in the "
-                "model, compare residuals, or use assign."
-            )
+        if hypothesis.covariates:  # with a latent that cannot be summed out, it has no residuals either
+            hypothesis.require_density()
         self.hypothesis, self.columns = hypothesis, dict(hypothesis.columns)
         self.dimension = row_width(self.columns)
         self.why_no_draws = hypothesis.why_no_draws

@@ -22,6 +22,7 @@ from likeliest.criteria._scores import Scores
 _WINDOW_NUMBERS = 2**18
 _WINDOWS_IN_FLIGHT = 8
 _LOWEST_SCORE = -1e290  # so that no sum overflows
+_DENSITY = "density under the hypothesis"
 _SLACK = 8
 _ALIGNMENT = 64  # JAX reads an array without copying it if it starts at a multiple of this many bytes
 
@@ -32,9 +33,7 @@ Scorer = Callable[[Columns, np.ndarray], np.ndarray]
 """From rows, and the index of the sample that each is from, to their scores."""
 
 
-def mean_of_rows(
-    samples: Sequence[Rows], law: Law, scorer: Scorer | None = None, what: str = "density under the hypothesis"
-) -> Scores:
+def mean_of_rows(samples: Sequence[Rows], law: Law, scorer: Scorer | None = None, what: str = _DENSITY) -> Scores:
     """Score every row by the law's log density or by ``scorer``. Errors call a row's score ``what``."""
     if not samples[0].name:
         return mean_of_values([_simulated_values(rows, index, law, scorer) for index, rows in enumerate(samples)], what)
@@ -59,7 +58,7 @@ def _simulated_values(rows: Rows, index: int, law: Law, scorer: Scorer | None) -
     return values.reshape(rows.replicates, rows.size)
 
 
-def mean_of_values(values: Sequence[np.ndarray], what: str = "density under the hypothesis") -> Scores:
+def mean_of_values(values: Sequence[np.ndarray], what: str = _DENSITY) -> Scores:
     """From each sample's row scores as (replicates, rows). A simulated row may have been rounded onto a pole."""
     if any(np.isnan(own).any() for own in values):
         raise ValueError(f"A simulated row has an undefined (NaN) {what}. Check the laws' parameters.")
@@ -110,12 +109,13 @@ class _Tally:
         self.parts: list[Moments] = []
         self.owners: list[np.ndarray] = []
         self.windows: list[tuple[Stretch, jax.Array]] = []
-        self.impossible, self.omitted = np.zeros((2, len(samples)), int)
+        self.impossible, self.omitted = np.zeros((2, len(samples)))
+        self.is_weighted = samples[0].weights is not None
 
     def add_windows(self, index: int) -> list[Stretch]:
         """Start work on a long sample, whose rows are read in order; a short one is handed back."""
         sample, window = self.samples[index], rows_within(_WINDOW_NUMBERS, row_width(self.law.columns))
-        if sample.size < window + 3 * _SLACK or self.scorer:
+        if sample.size < window + 3 * _SLACK or self.scorer or self.is_weighted:
             return [(index, 0, sample.size)]
         first, last = _SLACK, sample.size - _SLACK - 1
         self._add_stretch(index, 0, first)
@@ -150,7 +150,10 @@ class _Tally:
     def add_rows(self, rows: Columns, owners: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> None:
         """Score consecutive stretches, which begin at rows ``starts`` of the samples ``owners``."""
         scores = self.scorer(rows, owners.repeat(counts)) if self.scorer else score_rows(self.law.log_density, rows)
-        finite = np.isfinite(scores)
+        finite, weights = np.isfinite(scores), None
+        if self.is_weighted:
+            weights = np.concatenate([self.samples[i].weights[a : a + n] for i, a, n in zip(owners, starts, counts)])
+            finite &= weights > 0
         if not finite.all():
             bad = np.flatnonzero(~finite)
             stretch = np.searchsorted(counts.cumsum(), bad, side="right")
@@ -159,33 +162,41 @@ class _Tally:
                 self._account_for(owners[stretch[own[0]]], scores[bad[own]], take(rows, bad[own]), positions[own])
             counts = counts - np.bincount(stretch, minlength=len(counts))
             scores, owners, counts = scores[finite], owners[counts > 0], counts[counts > 0]
-        self.parts.append(moments_of_runs(np.maximum(scores, _LOWEST_SCORE), counts))
+            weights = None if weights is None else weights[finite]
+        self.parts.append(moments_of_runs(np.maximum(scores, _LOWEST_SCORE), counts, weights))
         self.owners.append(owners)
 
     def _account_for(self, index: int, scores: np.ndarray, rows: Columns, positions: np.ndarray) -> None:
         """Refuse or count the rows of one sample whose scores are not finite."""
         sample = self.samples[index]
-        is_missing = sample.missing(rows, positions)
-        for row in positions[scores == np.inf][:1]:
-            raise ValueError(
-                f"{sample.name} has an infinite {self.what} in row {row}, and that cannot be ranked. The value is "
-                "probably rounded onto the edge of the support: move it inside, or use a hypothesis whose density is "
-                "bounded."
-            )
-        for row in positions[np.isnan(scores) & ~is_missing][:1]:
-            raise ValueError(
-                f"{sample.name} has an undefined (NaN) {self.what} in row {row}. Check the hypothesis's parameters and "
-                "the row's covariates, and that no index is out of range: codes start at 0."
-            )
-        self.omitted[index] += is_missing.sum()
-        self.impossible[index] += (~is_missing).sum()
-        sample.require_some(sample.size - self.omitted[index])
+        weights = np.ones(len(scores)) if sample.weights is None else sample.weights[positions]
+        counts = weights > 0
+        is_missing = sample.missing(take(rows, counts), positions[counts]) if counts.any() else counts[counts]
+        refuse_bad_scores(sample.name, scores[counts][~is_missing], positions[counts][~is_missing], self.what)
+        self.omitted[index] += weights[counts] @ is_missing
+        self.impossible[index] += weights[counts] @ ~is_missing
 
     def total(self) -> Scores:
         count = len(self.samples)
         is_whole = len(self.parts) == 1 and len(self.owners[0]) == count and not self.windows
         moments = self.parts[0] if is_whole else merge(self.parts, np.concatenate(self.owners), count)
+        for index in np.flatnonzero(moments.count + self.impossible == 0)[:1] if self.omitted.any() else ():
+            self.samples[index].require_some(0)
         return scores_of(moments, self.impossible, self.omitted)
+
+
+def refuse_bad_scores(name: str, scores: np.ndarray, positions: np.ndarray, what: str = _DENSITY) -> None:
+    """Raise for a row whose score is +inf or NaN."""
+    for row in positions[scores == np.inf][:1]:
+        raise ValueError(
+            f"{name} has an infinite {what} in row {row}, and that cannot be ranked. The value is probably rounded onto "
+            "the edge of the support: move it inside, or use a hypothesis whose density is bounded."
+        )
+    for row in positions[np.isnan(scores)][:1]:
+        raise ValueError(
+            f"{name} has an undefined (NaN) {what} in row {row}. Check the hypothesis's parameters and the row's "
+            "covariates, and that no index is out of range: codes start at 0."
+        )
 
 
 def _rows_past_alignment(column: Any, row: int) -> int:

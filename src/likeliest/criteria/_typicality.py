@@ -50,9 +50,17 @@ def _two_sided(simulated: np.ndarray, score: float) -> tuple[float, float, bool]
     return min(2 * tail, 1), error, above.sum() < below.sum()
 
 
+def _without_score(score: float) -> tuple[float, float, bool]:
+    """An impossible sample is not typical; one with no complete row cannot be judged."""
+    return (np.nan, np.nan, False) if np.isnan(score) else (0, 0, False)
+
+
 def among(simulated: Callable[[int], np.ndarray], scores: np.ndarray) -> Typicality:
     """Each finite score among the values that are ``simulated`` for its position."""
-    found = [_two_sided(simulated(i), score) if np.isfinite(score) else (0, 0, False) for i, score in enumerate(scores)]
+    found = [
+        _two_sided(simulated(i), score) if np.isfinite(score) else _without_score(score)
+        for i, score in enumerate(scores)
+    ]
     p_value, error, is_high = np.transpose(found)
     return Typicality(p_value, error, is_high > 0)
 
@@ -105,9 +113,7 @@ def of_exchangeable_rows(
         wanted = np.maximum(total - within * (1 / longest - 1 / n), within / n)
         return centre + (means - centre) * np.sqrt(wanted / np.maximum(total, 1e-300))
 
-    return by_simulation(
-        simulate, scores.value if scores.pivot is None else scores.pivot, scores.pieces, covariates, entropy
-    )
+    return by_simulation(simulate, scores.value, scores.pieces, covariates, entropy)
 
 
 def _from_convolution(law: ScoreLaw, score: float, size: int) -> tuple[float, float, bool]:
@@ -125,6 +131,7 @@ def of_row_means(
 ) -> Typicality:
     """Of the means of independent rows from ``source``, whose scores are the ``log_density`` of ``law``."""
     result, possible = np.zeros((3, len(scores.value))), np.flatnonzero(np.isfinite(scores.value))
+    result[:2, np.isnan(scores.value)] = np.nan
     if covariates:
         groups = [(np.array([index]), covariates[index]) for index in possible.tolist()]
     else:  # one simulation serves all the short samples, and one all the long
