@@ -55,3 +55,7 @@ def test_no_other_file_uses_a_private_name():
     names = re.compile(r"jax\._src|jax\.core\b|take_current_trace|\b_validate_args|_MixtureBase|_control_flow_done")
     files = Path(private.__file__).parents[1].rglob("*.py")
     assert {file.name for file in files if names.search(file.read_text())} == {"private.py"}
+
+
+def test_mask_of():
+    assert private.mask_of(dist.Normal(np.zeros(2)).mask(np.array([True, False]))).tolist() == [True, False]

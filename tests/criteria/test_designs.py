@@ -93,7 +93,7 @@ def lose(rng, n, share, stretch=1.3):
     return {"a": table["a"], "b": np.where(table["seen"], table["b"], np.nan)}
 
 
-# A model, a way to observe, and five unequal designs. Censored and missing samples come from a law unlike the hypothesis.
+# A model, a way to observe, and five unequal designs. Censored and missing samples are unlike the hypothesis.
 DESIGNS = {
     "right": (followed, follow, [8, 40, 12, 20, 100]),
     "left": (detected, detect, [1.5, 0.1, 0.5, 1.0, 0.01]),

@@ -118,8 +118,8 @@ class Rows:
         self.checked()  # so that an error gives the user's own row
         if (self.weights % 1).any() or self.weights.sum() > _MOST_REPEATED:
             raise ValueError(
-                f"{self.name} has weights that are fractions or sum to more than {_MOST_REPEATED:,}, so its rows cannot "
-                "be repeated. Use the criterion 'predictive' or a RowMean, which weigh the rows instead."
+                f"{self.name} has weights that are fractions or sum to more than {_MOST_REPEATED:,}, so its rows "
+                "cannot be repeated. Use the criterion 'predictive' or a RowMean, which weigh the rows instead."
             )
         chosen = np.arange(self.size).repeat(self.weights.astype(int))
         return dataclasses.replace(self, columns=take(self.read(slice(None)), chosen), size=len(chosen), weights=None)

@@ -78,6 +78,8 @@ def marking_step(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
         marks = [_marks(inputs[0]) | lax.select_n(values[0], *map(_marks, inputs[1:]))]
     elif name in _MOVES:
         marks = apply_equation(equation, [_marks(x) for x in inputs])
+    elif name == "dynamic_update_slice":
+        marks = [apply_equation(equation, [*map(_marks, inputs[:2]), *values[2:]])[0] | any_marked(inputs[2:])]
     elif equation.params.keys() <= _ELEMENTWISE_PARAMETERS and jnp.shape(outputs[0]) in map(jnp.shape, values):
         marks = [functools.reduce(jnp.logical_or, map(_marks, inputs))] * len(outputs)
     else:

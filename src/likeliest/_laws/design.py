@@ -1,7 +1,7 @@
 """A model taken apart into the law of complete rows, and what a study's design hides of them.
 
 The complete law has no masks and no censoring. Its density has *parts*: one for each observed site, or for each element
-of a masked one. Two more columns steer it: ``COUNTED`` says which parts count, and ``TIME`` is the censored site's value.
+of a masked one. Two more columns steer it: ``COUNTED`` says which parts count, and ``TIME`` is the censored value.
 """
 
 import dataclasses
@@ -117,8 +117,9 @@ class Design:
             site = sites[self.censored[0]]
             if len(self.censored) > 1 or math.prod(_shape(site)) > 1:
                 raise ValueError(
-                    f"A row of {self.reading.name} has several censored values, at {', '.join(map(repr, self.censored))}. "
-                    "Samples can be compared on one: score each with a model of its own."
+                    f"A row of {self.reading.name} has several censored values, at "
+                    f"{', '.join(map(repr, self.censored))}. Samples can be compared on one: score each with a model "
+                    "of its own."
                 )
             base = safe.unwrap(site["fn"]).base_dist
             self.is_discrete = safe.is_discrete(base)

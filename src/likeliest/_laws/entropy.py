@@ -33,4 +33,4 @@ def _poisson(rate: Array) -> Array:
     small, large = jnp.minimum(rate, _SUMMED_BELOW), jnp.maximum(rate, _SUMMED_BELOW)
     summed = small - xlogy(small, small) + jnp.exp(-small) * jnp.polyval(_LOG_FACTORIAL_SERIES[::-1], small, unroll=64)
     series = jnp.polyval(np.array([9 / 80, 19 / 360, 1 / 24, 1 / 12, 0]), 1 / large)
-    return jnp.where(rate < _SUMMED_BELOW, summed, jnp.log(2 * np.pi * np.e * large) / 2 - series)
+    return jnp.where(rate < _SUMMED_BELOW, summed, jnp.log(2 * np.pi * np.exp(1) * large) / 2 - series)

@@ -77,12 +77,10 @@ def _score_block(log_density: LogDensity, rows: Columns) -> jax.Array:
 
 def score_rows(log_density: LogDensity, rows: Columns) -> np.ndarray:
     """:func:`finite_log_density` for any number of rows."""
-    floats = {name: np.asarray(column, float) for name, column in rows.items()}
-    return (
-        map_blocks(functools.partial(_score_block, log_density), floats, block_size_for(rows))
-        if length(rows)
-        else np.empty(0)
-    )
+    floats, count = {name: np.asarray(column, float) for name, column in rows.items()}, length(rows)
+    if not count:
+        return np.empty(0)
+    return map_blocks(functools.partial(_score_block, log_density), floats, block_size_for(rows))
 
 
 @compiled

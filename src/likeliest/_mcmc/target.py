@@ -22,7 +22,7 @@ from likeliest._jax.traced import Traced, trace
 from likeliest._laws import safe
 from likeliest._laws.running import Site, is_factor, run_model, site_log_density, site_shape
 from likeliest._mcmc.charts import Chart, InLogs, Pushed, Unconstrained, Whitened, chart_of, has_mixture, plain_chart
-from likeliest._numerics.blocks import pad_rows
+from likeliest._numerics.blocks import map_blocks
 
 LOW_DIMENSION = 32
 _PRIOR_BLOCK = 1024
@@ -307,11 +307,7 @@ def _draw_points(sampler: Traced, bits: Array) -> Array:
 
 def in_blocks(function: Callable[..., Any], target: Any, points: np.ndarray, size: int, **static: Any) -> Any:
     """``function(target, block)`` on blocks of exactly ``size`` points, joined again."""
-    blocks = [
-        function(target, pad_rows(points[start : start + size], size), **static)
-        for start in range(0, len(points), size)
-    ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *blocks)
+    return map_blocks(functools.partial(function, target, **static), points, size)
 
 
 @compiled

@@ -24,8 +24,8 @@ def closest(
     samples, nan_policy, weights
         As in :func:`assign`.
     hypothesis
-        A NumPyro distribution, a NumPyro model, or a :class:`Hypothesis`. One with priors stands for its predictive law.
-        With covariates or censoring, the rows' quantile residuals are compared.
+        A NumPyro distribution, a NumPyro model, or a :class:`Hypothesis`. One with priors stands for its predictive
+        law. With covariates or censoring, the rows' quantile residuals are compared.
     criterion
         ``"energy"`` is the energy distance, and needs only draws from the hypothesis. ``"stein"`` is the squared
         kernel Stein discrepancy, and needs only the gradient of its log density. ``"kl"`` is the Kullback-Leibler

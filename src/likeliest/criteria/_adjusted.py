@@ -70,7 +70,7 @@ class Adjusted:
     def scores(self, limits: tuple[float, float] | None = None) -> tuple[Scores, np.ndarray]:
         """The scores less their expectations, and the mean of those in each replicate. ``limits`` fix the window."""
         (expected, variances), density, last = self._expected(), self.expectations.log_density, self.groups.max()
-        fields, baseline, censored = [], 0.0, []
+        fields, baseline, censored = [], np.zeros(self.replicates), []
         for sample, own in zip(self.samples, expected):
             totals = np.array([density(self._up_to(sample.columns, group)) for group in range(last + 1)])
             plain = density(sample.columns, is_complete=False) if self.design.censored else totals[-1]
@@ -88,7 +88,7 @@ class Adjusted:
                 Censored(sample.columns, sample.ends, sample.support, weights[-1], rest, terms[-1], own[-1])
             )
         window, in_window = self._in_windows(censored, limits) if self.is_censored else (None, [None] * len(fields))
-        scores = Scores.joined([self._of_sample(*own, *more) for *own, more in zip(self.samples, in_window, fields)], 1)
+        scores = Scores.joined([self._of_sample(s, w, *more) for s, w, more in zip(self.samples, in_window, fields)], 1)
         errors = np.sqrt(variances + [self.expectations.pool_error(sample.columns) ** 2 for sample in self.samples])
         noise = np.broadcast_to(errors, scores.value.shape) if errors.any() else None
         return scores._replace(monte_carlo_error=noise, window=window), baseline

@@ -5,6 +5,7 @@ log probability is ever added to a log density, and the unit of measurement chan
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,9 +54,18 @@ class Window:
     ) -> None:
         self.expectations = expectations
         self.low, self.high = limits or common_window([(sample.ends, sample.weights) for sample in samples])
-        some = np.concatenate([sample.ends[:: -(-len(sample.ends) // 512)].ravel() for sample in samples])
-        self._marks = np.unique(np.quantile(some[np.isfinite(some)].clip(self.low, self.high), np.linspace(0, 1, 9)))
-        self._scale = np.ptp(self._marks) or np.abs(self._marks[0]) or 1.0
+        self._samples = samples
+        seen = [sample.ends[np.isfinite(sample.ends)] for sample in samples]
+        least, most = np.clip([[own.min(), own.max()] for own in seen if len(own)], self.low, self.high).T
+        self._scale = most.max() - least.min() or abs(most.max()) or 1.0
+
+    @cached_property
+    def _marks(self) -> np.ndarray:
+        """Values that part all the rows' ends into eighths."""
+        ends = np.concatenate([sample.ends.ravel() for sample in self._samples])
+        weights = np.concatenate([sample.weights.repeat(2) for sample in self._samples])[np.isfinite(ends)]
+        ends = ends[np.isfinite(ends)].clip(self.low, self.high)
+        return np.unique(np.quantile(ends, np.linspace(0, 1, 9), weights=weights, method="inverted_cdf"))
 
     def mean(self, sample: Censored) -> tuple[float, np.ndarray]:
         """The sample's mean, less that of its expectations, and each row's influence on it."""

@@ -33,7 +33,7 @@ def _with_the_same_noise(log_density: Any, sampler: Any, rows: Columns) -> jax.A
         drawn = jax.vmap(lambda row: take(sampler(key, 1, take(without_flags(row), None)), 0))(rows)
         return log_density(drawn | {COUNTED: jax.numpy.ones_like(rows[COUNTED])})
 
-    return jax.vmap(score, out_axes=1)(jax.random.split(as_key(np.zeros(2, np.uint32))))
+    return jax.vmap(score, out_axes=1)(jax.random.split(as_key(jax.numpy.zeros(2, np.uint32))))
 
 
 @compiled
@@ -101,9 +101,9 @@ class Expectations:
             return on_rows(Partial(closed_form, self.law.model.fixed), rows), np.zeros(count, int), np.zeros(1)
         if why := self.complete.why_no_draws:
             raise ValueError(
-                f"The samples' designs differ, and to allow for that the model must be simulated. {why} Write censoring "
-                "with RightCensoredDistribution or its kin and gaps with a mask, or give all the samples the same "
-                "covariates. lk.criteria.RowMean(lambda x, law: law.log_prob(x)) is the plain mean, designs and all."
+                f"The samples' designs differ, and to allow for that the model must be simulated. {why} Write "
+                "censoring with RightCensoredDistribution or its kin and gaps with a mask, or give all the samples "
+                "the same covariates. lk.criteria.RowMean(lambda x, law: law.log_prob(x)) is the plain mean."
             )
         first, kinds = distinct_rows(self.designs(rows), count)
         fewest = _FEWEST_WITH_A_CONTROL if closed_form else _FEWEST_DRAWS

@@ -38,10 +38,9 @@ class Observed(NamedTuple):
     omitted: float
 
     def only(self, is_kept: np.ndarray) -> "Observed":
-        arrays = (own[is_kept] for own in (self.weights, self.ends, self.support, self.is_complete, self.positions))
-        return self._make(
-            [self.name, take(self.columns, is_kept), *arrays, self.omitted + self.weights[~is_kept].sum()]
-        )
+        arrays = {name: getattr(self, name) for name in ("weights", "ends", "support", "is_complete", "positions")}
+        omitted = self.omitted + self.weights[~is_kept].sum()
+        return Observed(self.name, take(self.columns, is_kept), omitted=omitted, **take(arrays, is_kept))
 
     @property
     def seen(self) -> np.ndarray:

@@ -235,11 +235,12 @@ class SharedParameters(Predictive):
     def _offsets(self, samples: Sequence[Rows], entropy: Entropy) -> tuple[np.ndarray, np.ndarray]:
         """What makes samples from the hypothesis tie in these designs, found by simulating them; and its error."""
         count, design = samples[0].replicates, self.design
+        none = np.zeros((count, len(samples)))
         if self._has_alike_rows or design is None:
-            return tuple(np.zeros((2, count, len(samples))))
+            return none, none
         observed = [observe(design, rows) for rows in samples]
         if count == 1 and have_one_design(design, observed):
-            return tuple(np.zeros((2, count, len(samples))))
+            return none, none
         if self.law.why_no_draws or not all(sample.seen.all() for sample in observed):
             raise ValueError(
                 f"The criterion {self.name!r} cannot allow for masks, censoring or factors where the samples' designs "

@@ -57,7 +57,7 @@ class Residuals:
                 jax.tree.map(np.asarray, law.model.fixed), None
             )
             return on_rows(Partial(_mean_cdf, self.design.cdf, draws), rows)
-        (name,), found = self.columns, []
+        name, found = str(self.columns[0]), []
         for start in range(0, length(rows), _AT_ONCE // _DRAWS):
             own = take(rows, np.arange(start, min(start + _AT_ONCE // _DRAWS, length(rows))).repeat(_DRAWS))
             gaps = (law.draw_like(own, law.draw_parameters(length(own), rng), rng)[name] - own[name]).reshape(
@@ -88,7 +88,8 @@ class Residuals:
 
     def _whole_rows(self, rows: Rows) -> Observed:
         sample = observe(self.design, rows)
-        if (is_whole := sample.seen.all(1)).all():
+        is_whole = np.asarray(sample.seen.all(1))
+        if is_whole.all():
             return sample
         if not rows.name:
             raise ValueError("The distances cannot be simulated for rows with masks. Use the criterion 'predictive'.")
@@ -98,7 +99,7 @@ class Residuals:
     def _in_window(
         self, sample: Observed, own: np.ndarray, limits: Any, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
-        """Hidden residuals are drawn from a smooth law fitted to the sample, and those beyond the window from the hypothesis."""
+        """Hidden residuals are drawn from a law fitted to the sample, or beyond the window from the hypothesis."""
 
         def cdf(times: Any) -> np.ndarray:
             times = np.broadcast_to(times, len(own))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from likeliest._data.rows import Columns, Rows, take
+from likeliest._data.rows import Columns, Rows, join, take
 from likeliest._jax.compiling import compiled, materialise
 from likeliest._laws.evaluate import block_sizes, finite_log_density, row_width, rows_within, score_rows
 from likeliest._laws.law import Law
@@ -109,6 +109,7 @@ class _Tally:
         self.parts: list[Moments] = []
         self.owners: list[np.ndarray] = []
         self.windows: list[tuple[Stretch, jax.Array]] = []
+        self.ends: list[tuple[Stretch, Columns]] = []
         self.impossible, self.omitted = np.zeros((2, len(samples)))
         self.is_weighted = samples[0].weights is not None
 
@@ -118,7 +119,7 @@ class _Tally:
         if sample.size < window + 3 * _SLACK or self.scorer or self.is_weighted:
             return [(index, 0, sample.size)]
         first, last = _SLACK, sample.size - _SLACK - 1
-        self._add_stretch(index, 0, first)
+        self.ends.append(((index, 0, first), sample.read(slice(first))))
         for start in range(first, last, window):
             stop = min(start + window, last)  # the last window reaches back over rows that it then skips
             offset = _rows_past_alignment(next(iter(sample.columns.values())), stop - window)
@@ -127,20 +128,16 @@ class _Tally:
                 self.windows[-_WINDOWS_IN_FLIGHT][1].block_until_ready()
             sums = _window_sums(self.law.log_density, rows, offset, window - stop + start)
             self.windows.append(((index, start, stop), sums))
-        self._add_stretch(index, last, sample.size)
+        self.ends.append(((index, last, sample.size), sample.read(slice(last, sample.size))))
         return []
-
-    def _add_stretch(self, index: int, start: int, stop: int) -> None:
-        self.add_rows(self.samples[index].read(slice(start, stop)), *np.array([[index], [start], [stop - start]]))
 
     def settle_windows(self) -> list[Stretch]:
         """Collect the windows, and return those that hold a bad row."""
         if not self.windows:
             return []
-        stretches, results = (
-            np.array([stretch for stretch, _ in self.windows]),
-            np.array([sums for _, sums in self.windows]),
-        )
+        owners, starts, stops = np.array([stretch for stretch, _ in self.ends]).T
+        self.add_rows(join([rows for _, rows in self.ends]), owners, starts, stops - starts)
+        stretches, results = map(np.array, zip(*self.windows))
         clean = np.isfinite(results).all(1)
         owners, starts, stops = stretches[clean].T
         self.parts.append(moments_from_sums(stops - starts, results[clean, 0], results[clean, 1:].T))
@@ -189,8 +186,8 @@ def refuse_bad_scores(name: str, scores: np.ndarray, positions: np.ndarray, what
     """Raise for a row whose score is +inf or NaN."""
     for row in positions[scores == np.inf][:1]:
         raise ValueError(
-            f"{name} has an infinite {what} in row {row}, and that cannot be ranked. The value is probably rounded onto "
-            "the edge of the support: move it inside, or use a hypothesis whose density is bounded."
+            f"{name} has an infinite {what} in row {row}, and that cannot be ranked. The value is probably rounded "
+            "onto the edge of the support: move it inside, or use a hypothesis whose density is bounded."
         )
     for row in positions[np.isnan(scores)][:1]:
         raise ValueError(
