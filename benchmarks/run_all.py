@@ -7,6 +7,7 @@ from pathlib import Path
 
 SCRIPTS = [
     "assign",
+    "designs",
     "closest",
     "risk",
     "posterior",
@@ -16,6 +17,7 @@ SCRIPTS = [
     "bootstrap",
     "samplers",
     "experiments",
+    "devices",
     "tour",
 ]
 

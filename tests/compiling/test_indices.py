@@ -30,6 +30,7 @@ LOOKUPS = {
     "second axis": lambda i: jnp.tile(TABLE, (9, 1))[1, i],
     "take": lambda i: jnp.take(jnp.array([1, 2, 3]), i) * 1.0,
     "slice": lambda i: lax.dynamic_slice(TABLE, (i - 1,), (2,))[1],
+    "update": lambda i: lax.dynamic_update_slice(jnp.zeros(4), entry(i) * jnp.ones(2), (1,))[2],
     "jit": jax.jit(entry),
     "checkpoint": jax.checkpoint(entry),
     "custom rule": lambda i: with_rule(1.0, i),

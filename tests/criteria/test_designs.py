@@ -350,3 +350,12 @@ def test_censored_pilots_are_judged_in_one_window(rng):
     pilots = {"short but off": follow(rng, 2000, 8, 2.0), "long": follow(rng, 2000, 40, 1.0)}
     result = lk.risk(followed, pilots, 100, rtol=0.3, max_draws=1e5)
     assert result.best == ["long"] and result.value < 0.2
+
+
+@pytest.mark.parametrize("name", ["right", "exposure", "mask"])
+def test_a_second_call_compiles_nothing(name, compilations):
+    calls = runs(name, 2, 2)
+    next(calls)
+    with compilations() as seen:
+        next(calls)
+    assert not seen

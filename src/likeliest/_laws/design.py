@@ -163,6 +163,10 @@ class Design:
             return None
         return Partial(_expected, _Once(self._status, {}, tuple(self.sizes)))
 
+    def expected_at(self, parameters: Parameters) -> Callable[[Columns], jax.Array]:
+        """The closed form as a function of rows. A Partial of a Partial would be compiled afresh each time."""
+        return Partial(_expected, *self.closed_form.args, parameters)
+
     @property
     def has_constant_spread(self) -> bool:
         """Whether the closed form shows that every row has one expectation, at any one value of the parameters."""

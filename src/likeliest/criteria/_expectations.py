@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from likeliest._data.rows import Columns, join, length, take, thinned
 from likeliest._hypothesis.pool import Pool, as_units, log_predictive
@@ -98,7 +97,7 @@ class Expectations:
         """The expected log density of each row's counted parts; and each row's kind, with that kind's variance."""
         count, closed_form = length(rows), self.design.closed_form
         if closed_form and not self.law.parameters:
-            return on_rows(Partial(closed_form, self.law.model.fixed), rows), np.zeros(count, int), np.zeros(1)
+            return on_rows(self.design.expected_at(self.law.model.fixed), rows), np.zeros(count, int), np.zeros(1)
         if why := self.complete.why_no_draws:
             raise ValueError(
                 f"The samples' designs differ, and to allow for that the model must be simulated. {why} Write "

@@ -58,7 +58,7 @@ class Predictive(MeanOfRows):
         design = self.design
         if design is None or design.has_masks or design.censored or self.law.parameters or not design.closed_form:
             return None
-        expected = Partial(design.closed_form, self.law.model.fixed)
+        expected = design.expected_at(self.law.model.fixed)
         return dataclasses.replace(self.law, log_density=Partial(_less, self.law.log_density, expected, 0.0))
 
     @property
