@@ -182,6 +182,13 @@ def test_a_model_gets_flags_and_text(run, tmp_path):
     assert scores_in(output) == pytest.approx({"a": (np.log(2) - 5) / 2, "b": (np.log(2) - 7) / 2})
 
 
+def test_weights(run):
+    content = "lab,x,n\n01,1.5,2\n01,-0.25,2\n01,9,0\nNA,0.5,1\nNA,0.125,3\n"
+    expected = {"01": SCORES["01"], "NA": stats.norm.logpdf([0.5, 0.125, 0.125, 0.125]).mean()}
+    assert scores_in(run(content, *ASSIGN, "--weights", "n", "--json")[1]) == pytest.approx(expected)
+    assert "line 7: column 'n' is a negative weight" in run(content + "NA,1,-1\n", *ASSIGN, "--weights", "n")[2]
+
+
 def test_parquet(run):
     table = pd.read_csv(io.StringIO(CLEAN), dtype={"lab": str}, keep_default_na=False)
     for saved in (table, table.set_index("lab")):
