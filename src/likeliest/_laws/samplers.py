@@ -37,6 +37,7 @@ def _poisson_by_inversion(key: Array, rate: Array) -> Array:
     return lax.while_loop(lambda state: (state[2] > 0).any() & (state[0] < 48), step, start)[1]
 
 
+@jax.jit  # so that a model is not slowed by tracing it again in each call
 def _poisson_counts(key: Array, rate: Array) -> Array:
     """Poisson draws. JAX's own work in float32, which distorts them for rates from about a million."""
     is_large = (rate >= _INVERT_BELOW) & (rate < jnp.inf)
