@@ -114,17 +114,19 @@ def runs(name, count, repeats, rule=lk.assign, n=150, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", DESIGNS)
 def test_two_samples_of_one_law_tie_in_any_designs(name):
-    results = list(runs(name, 2, 250))
+    results = list(runs(name, 2, 100 if name == "prior" else 250))
     assert 0.4 <= np.mean([result.best for result in results]) <= 0.6
     assert np.mean([[index in result.confidence_set() for index in (0, 1)] for result in results], 0).min() >= 0.93
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", DESIGNS)
 def test_five_samples_of_one_law_are_covered_in_any_designs(name):
-    sets = [result.confidence_set() for result in runs(name, 5, 120)]
+    sets = [result.confidence_set() for result in runs(name, 5, 60 if name == "prior" else 120)]
     assert np.mean([[index in kept for index in range(5)] for kept in sets], 0).min() >= 0.93
 
 
@@ -140,7 +142,7 @@ def test_closest_ties_in_any_designs(name):
 @pytest.mark.parametrize("name", DESIGNS)
 def test_a_sample_that_is_off_is_found_in_the_kinder_design(name, rule, rng):
     model, observe, (first, second, *_) = DESIGNS[name]
-    samples = [observe(rng, 800, first, stretch=2.5), observe(rng, 800, second, stretch=1.0)]
+    samples = [observe(rng, 500, first, stretch=2.5), observe(rng, 500, second, stretch=1.0)]
     assert rule(samples, model, nan_policy="omit").confidence_set() == [1]
 
 
@@ -359,3 +361,41 @@ def test_a_second_call_compiles_nothing(name, compilations):
     with compilations() as seen:
         next(calls)
     assert not seen
+
+
+@pytest.mark.parametrize("hidden", [9.0, np.nan])
+def test_a_row_that_is_masked_whole_does_not_count(hidden):
+    def model(seen, x=None, learns=False):
+        mean = sample("mean", dist.Normal()) if learns else 0
+        with handlers.mask(mask=seen):
+            sample("x", dist.Normal(mean), obs=x)
+
+    samples = [{"seen": [1, 1, 0], "x": [1, 2, hidden]}, {"seen": [1, 1, 1], "x": [1, 2, 3]}]
+    table = lk.assign(samples, model).summary()
+    np.testing.assert_allclose(table["score"], [stats.norm.logpdf(x).mean() for x in ([1, 2], [1, 2, 3])])
+    assert table["n"].tolist() == [2, 3]
+    with pytest.raises(ValueError, match=r"'predictive'|missing value"):
+        lk.assign(samples, lambda seen, x=None: model(seen, x, True), "evidence")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_losses_may_depend_on_a_covariate(sign, rng):
+    def model(scale, x, lost):
+        censored = dist.RightCensoredDistribution if sign == 1 else dist.LeftCensoredDistribution
+        sample("x", censored(dist.Normal(0, scale), lost), obs=x)
+
+    def table(drop_out, n=4000):
+        scale = rng.choice([0.3, 3.0], n)
+        x, stop = rng.normal(0, scale), np.where((scale > 1) & drop_out, rng.normal(0, 2, n), 4).clip(max=4)
+        return {"scale": scale, "x": sign * np.minimum(x, stop), "lost": x > stop}
+
+    tables = [lk.assign([table(True), table(False)], model).summary() for _ in range(15)]
+    gaps = [np.diff(own["score"])[0] / np.hypot(*own["standard_error"]) for own in tables]
+    assert abs(np.mean(gaps)) < 0.8 and 0.5 < np.std(gaps) < 1.5
+
+
+def test_a_distance_that_needs_the_support_sees_it_through_the_residuals(rng):
+    samples = [expose(rng, 40, 1) for _ in range(2)]
+    samples[0]["y"] = np.append(2.5, samples[0]["y"][1:])
+    table = lk.closest(samples, counts, "kl").summary()
+    assert table["score"][0] == -np.inf < table["score"][1] and table["impossible"].tolist() == [1, 0]

@@ -48,9 +48,7 @@ class Prior(Posterior):
         padded = {name: pad_rows(column, size_class(count)) for name, column in rows.items()}
         weights = np.pad(repeats.astype(float), (0, size_class(count) - count))
         term = _OfRows(self.family.density, padded, weights, tuple(self.family.parameters))
-        whole_model = (
-            functools.partial(self.family.reading.call, jax.tree.map(jnp.asarray, rows)) if is_reference else None
-        )
+        whole_model = functools.partial(self.family.reading.call, jax.device_put(rows)) if is_reference else None
         return self.with_likelihood(term, whole_model)
 
 

@@ -257,7 +257,7 @@ def predictive_law(law: Law, seen: Sequence[Columns], rng: np.random.Generator, 
         return law
     pool = Pool(law, rng)
     if probes := [thinned(rows, _PROBES) for rows in seen if rows]:
-        most, tolerance = (4 * _FOR_A_LAW, TOLERANCE / 30) if is_fine else (_FOR_A_LAW, TOLERANCE)
+        most, tolerance = (16 * _FOR_A_LAW, TOLERANCE / 30) if is_fine else (_FOR_A_LAW, TOLERANCE)
         pool.improve(as_units(join(probes)), most, tolerance)
     slabs = jax.tree.map(lambda *parts: np.stack(parts), *pool.slabs)
     return dataclasses.replace(

@@ -40,12 +40,21 @@ def _last_seen(ends: np.ndarray, weights: np.ndarray) -> float:
     return max(known[top[weights[top].cumsum().searchsorted(wanted)]], known[is_lost].min())
 
 
+class Outlook(NamedTuple):
+    """Each row's expected value, given its covariates and that it outlasts each of a few times."""
+
+    times: np.ndarray
+    values: np.ndarray
+
+
 def kaplan_meier_mean(
-    times: np.ndarray, is_lost: np.ndarray, values: np.ndarray, weights: np.ndarray
+    times: np.ndarray, is_lost: np.ndarray, values: np.ndarray, weights: np.ndarray, outlook: Outlook | None = None
 ) -> tuple[float, np.ndarray]:
     """The mean of ``values``, with each lost row's weight passed on to those that outlast it; and each row's influence.
 
     The last row must not be lost. This is Efron's redistribution to the right, with the influence of Stute (1995).
+    With an outlook, a lost row keeps what sets it apart from those that outlast it (Robins and Rotnitzky, 1992). The
+    mean is then right if either the outlook is right or the losses do not depend on the covariates.
     """
     if not is_lost.any():
         mean = weights @ values / weights.sum()
@@ -54,13 +63,22 @@ def kaplan_meier_mean(
     is_lost, values, weights = is_lost[order], values[order], weights[order]
     later = np.maximum(weights[::-1].cumsum()[::-1] - weights, 1e-300)
     lost = np.where(is_lost, weights, 0)
-    factors = np.where(is_lost, 0, (1 + lost / later).cumprod())
+    growth = (1 + lost / later).cumprod()
+    factors = np.where(is_lost, 0, growth)
     mean = (factors * weights) @ values / weights.sum()
     own = factors * (values - mean)
     passed_on = np.where(is_lost, (weights * own)[::-1].cumsum()[::-1] / later, 0)
-    influence = np.empty(len(order))
-    influence[order] = own + passed_on - (passed_on * lost / (later + weights)).cumsum()
-    return mean, influence
+    kept = np.zeros(len(order))
+    for corner, expected in zip(np.eye(len(outlook.times)), outlook.values[:, order]) if outlook else ():
+        shares = is_lost * np.interp(times[order], outlook.times, corner) * growth / (1 + lost / later)  # type: ignore[union-attr]
+        of_later, steps = (
+            ((weights * expected)[::-1].cumsum()[::-1] - weights * expected) / later,
+            shares * lost / later,
+        )
+        kept += (shares + steps) * (expected - of_later) - expected * steps.cumsum() + (steps * of_later).cumsum()
+    shift, influence = weights @ kept / weights.sum(), np.empty(len(order))
+    influence[order] = own + passed_on - (passed_on * lost / (later + weights)).cumsum() + kept - shift
+    return mean + shift, influence
 
 
 class Nodes(NamedTuple):

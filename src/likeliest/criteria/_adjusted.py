@@ -23,7 +23,7 @@ from likeliest.criteria._tally import refuse_bad_scores
 
 def have_one_design(design: Design, samples: Sequence[Observed]) -> bool:
     """Whether every row is whole, and the samples have the same covariates in the same proportions."""
-    if any(sample.is_censored.any() or not sample.seen.all() for sample in samples):
+    if any(sample.hides_something(design) for sample in samples):
         return False
     if not design.covariates:
         return True

@@ -13,11 +13,12 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 
 from likeliest._data.rows import Columns, take
 from likeliest._laws.design import TIME
-from likeliest._numerics.censoring import Nodes, common_window, fit_tilt, kaplan_meier_mean
+from likeliest._numerics.censoring import Nodes, Outlook, common_window, fit_tilt, kaplan_meier_mean
 from likeliest.criteria._expectations import Expectations
 from likeliest.criteria._observed import distinct_rows
 
 _REACH = 14.0  # of the nodes, on a logarithmic scale
+_OUTLOOKS, _GAUSS = np.linspace(0, 1, 21), 0.5 + np.array([-1, 1]) / 12**0.5
 _NODES_IN_ALL, _FEWEST_NODES, _MOST_NODES, _AT_ONCE = 2**18, 64, 4096, 2**19
 
 
@@ -80,10 +81,35 @@ class Window:
                 values[chosen] = self._means(sample, first, *ends)[kinds]
         values -= sample.expected
         if (high[is_hidden] == np.inf).all() and not (low[is_hidden] < self.low).any():
-            return kaplan_meier_mean(np.where(is_above, np.inf, low), is_hidden, values, sample.weights)
+            outlook = self._outlook(sample, low, is_hidden, 1)
+            return kaplan_meier_mean(np.where(is_above, np.inf, low), is_hidden, values, sample.weights, outlook)
         if (low[is_hidden] == -np.inf).all() and not (high[is_hidden] > self.high).any():
-            return kaplan_meier_mean(np.where(is_below, np.inf, -high), is_hidden, values, sample.weights)
+            outlook = self._outlook(sample, -high, is_hidden, -1)
+            return kaplan_meier_mean(np.where(is_below, np.inf, -high), is_hidden, values, sample.weights, outlook)
         return self._by_tilt(sample)
+
+    def _outlook(self, sample: Censored, times: np.ndarray, is_lost: np.ndarray, sign: int) -> Outlook | None:
+        """None where all the rows have one law. Times run backwards, with ``sign`` -1, for censoring on the left."""
+        if not (is_lost.any() and (self.expectations.design.covariates or sample.others.any())):
+            return None
+        first, kinds = self._kinds(sample, np.arange(len(times)))
+        lost = np.quantile(times[is_lost], _OUTLOOKS, weights=sample.weights[is_lost], method="inverted_cdf")
+        marks = np.union1d(lost, np.linspace(lost[0], lost[-1], 12))
+        blocks = np.array_split(first, -(-len(first) * self._count(len(first)) // _AT_ONCE))
+        means = np.hstack([self._means_beyond(sample, rows, marks, sign, self._count(len(first))) for rows in blocks])
+        return Outlook(marks, means[:, kinds] - sample.expected)
+
+    def _means_beyond(self, sample: Censored, chosen: np.ndarray, marks: np.ndarray, sign: int, count: int) -> Any:
+        """For each mark and row. The stretches between marks are added to the last one's, from the outside in."""
+        last = self._stretch(sample, chosen, *sorted((sign * marks[-1], sign * np.inf)), count)
+        mass, means = logsumexp(last.log_weights, axis=1), [last.mean]
+        for start, width in zip(marks[-2::-1], np.diff(marks)[::-1]):
+            times = np.tile(sign * (start + width * _GAUSS), (len(chosen), 1))
+            _, log_weights, values = self._at(sample, chosen, times, np.log(width / 2), True)
+            log_weights = np.column_stack([log_weights, mass])
+            mass = np.logaddexp.reduce(log_weights, axis=1)
+            means.append((softmax(log_weights, axis=1) * np.column_stack([values, means[-1]])).sum(1))
+        return means[::-1]
 
     def _kinds(self, sample: Censored, chosen: np.ndarray, **more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Among the chosen rows, those under which the site has one law are of one kind."""
@@ -112,12 +138,14 @@ class Window:
             log_widths = np.where(
                 is_bounded, np.log(high - low) + log_expit(steps) + log_expit(-steps), np.log(outward)
             )
-        times = np.nan_to_num(np.ceil(times) if is_discrete else times, posinf=0, neginf=0)
-        rows = take(sample.columns, chosen.repeat(count)) | {TIME: times.ravel()}
-        values = self.expectations.log_density(rows).reshape(-1, count) - sample.others[chosen, None]
-        is_usable = np.isfinite(values) & (high > low)
-        log_weights = np.where(is_usable, values + np.nan_to_num(log_widths) + np.log(step), -1e200)
-        return _Stretch(times, log_weights, np.where(is_usable, values, 0))
+        return self._at(sample, chosen, times, np.nan_to_num(log_widths) + np.log(step), high > low)
+
+    def _at(self, sample: Censored, chosen: np.ndarray, times: np.ndarray, log_widths: Any, is_wide: Any) -> _Stretch:
+        times = np.nan_to_num(np.ceil(times) if self.expectations.design.is_discrete else times, posinf=0, neginf=0)
+        rows = take(sample.columns, chosen.repeat(times.shape[1])) | {TIME: times.ravel()}
+        values = self.expectations.log_density(rows).reshape(times.shape) - sample.others[chosen, None]
+        is_usable = np.isfinite(values) & is_wide
+        return _Stretch(times, np.where(is_usable, values + log_widths, -1e200), np.where(is_usable, values, 0))
 
     def _nodes(
         self, sample: Censored, chosen: np.ndarray, low: Any, high: Any, outer: np.ndarray

@@ -88,9 +88,13 @@ class Distance(Criterion):
             samples, entropy, self._seen_window(self.residuals.design, samples)
         )
         scores = self._of_samples(residuals, entropy)
+        if self.needs_support:  # a residual is finite whatever the value
+            impossible = self.residuals.impossible(samples)
+            value = np.where(impossible, -np.inf, scores.value)
+            scores = scores._replace(value=value, pieces=scores.pieces - impossible, impossible=impossible)
         return scores._replace(
             error=scores.error / np.sqrt(1 - imputed.clip(max=0.9)),
-            omitted=[rows.size for rows in samples] - scores.pieces,
+            omitted=np.array([[rows.size - own.size for rows, own in zip(samples, residuals)]] * len(scores.value)),
             window=window and np.broadcast_to(window, (*scores.value.shape, 2)),
         )
 

@@ -50,6 +50,10 @@ class Observed(NamedTuple):
     def is_censored(self) -> np.ndarray:
         return self.ends[:, 0] != self.ends[:, 1]
 
+    def hides_something(self, design: Design) -> bool:
+        """Whether a value is censored or unseen, in these rows or in one that a mask took away whole."""
+        return bool(self.is_censored.any() or not self.seen.all() or (design.has_masks and self.omitted))
+
 
 def observe(design: Design, rows: Rows) -> Observed:
     """A missing value is no error where a mask or an open end hides it."""

@@ -241,7 +241,7 @@ class SharedParameters(Predictive):
         observed = [observe(design, rows) for rows in samples]
         if count == 1 and have_one_design(design, observed):
             return none, none
-        if self.law.why_no_draws or not all(sample.seen.all() for sample in observed):
+        if self.law.why_no_draws or any(sample.hides_something(design) for sample in observed):
             raise ValueError(
                 f"The criterion {self.name!r} cannot allow for masks, censoring or factors where the samples' designs "
                 "differ. Use the criterion 'predictive'."

@@ -10,8 +10,10 @@ from jax.tree_util import Partial
 from scipy.special import ndtri
 
 from likeliest._data.rows import Columns, Rows, length, take
+from likeliest._hypothesis.pool import predictive_law
 from likeliest._laws.design import TIME, Design
 from likeliest._laws.distribution import VALUE
+from likeliest._laws.evaluate import score_rows
 from likeliest._laws.law import Law
 from likeliest._laws.protocol import Parameters
 from likeliest._numerics.censoring import Nodes, common_window, fit_tilt
@@ -85,6 +87,12 @@ class Residuals:
             values = ndtri(quantiles.clip(_LEAST, 1 - _LEAST))
             found.append(Rows({VALUE: values}, len(values) // rows.replicates, rows.name, replicates=rows.replicates))
         return found, limits if is_censored else None, imputed
+
+    def impossible(self, samples: Sequence[Rows]) -> np.ndarray:
+        """How many rows of each replicate of each sample the law cannot produce."""
+        law = predictive_law(self.law, [], np.random.default_rng(0))
+        scores = (score_rows(law.log_density, rows.read(slice(None))).reshape(rows.replicates, -1) for rows in samples)
+        return np.column_stack([np.isneginf(own).sum(1) for own in scores])
 
     def _whole_rows(self, rows: Rows) -> Observed:
         sample = observe(self.design, rows)
