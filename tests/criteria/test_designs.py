@@ -138,6 +138,7 @@ def test_closest_ties_in_any_designs(name):
     assert np.mean([[index in result.confidence_set() for index in (0, 1)] for result in results], 0).min() >= 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [lk.assign, lk.closest])
 @pytest.mark.parametrize("name", DESIGNS)
 def test_a_sample_that_is_off_is_found_in_the_kinder_design(name, rule, rng):
@@ -306,6 +307,7 @@ def test_a_frequency_table_is_its_expanded_rows(criterion, rng):
     pd.testing.assert_frame_equal(by_weight, lk.assign(map(np.sort, values), dist.Poisson(3), criterion).summary())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["right", "interval", "exposure", "mask"])
 def test_weights_hold_in_any_design(name, rng):
     model, observe, designs = DESIGNS[name]

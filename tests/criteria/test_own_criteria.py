@@ -31,7 +31,8 @@ def two_samples(sizes=(40, 25)):
 
 def test_a_row_mean_of_the_log_density_is_the_rule_itself():
     own = lk.assign(two_samples(), NORMAL, RowMean(lambda x, law: law.log_prob(x))).summary()
-    np.testing.assert_allclose(own.astype(float), lk.assign(two_samples(), NORMAL).summary().astype(float), rtol=1e-12)
+    rule = lk.assign(two_samples(), NORMAL).summary().drop(columns="mean_log_density")
+    np.testing.assert_allclose(own.astype(float), rule.astype(float), rtol=1e-12)
 
 
 def test_a_row_mean_has_the_scores_errors_and_typicality_of_its_rows():
@@ -67,6 +68,7 @@ def test_functions_get_columns_by_name_and_rows_without_missing_values(kind):
     assert table["typicality"].notna().all()
 
 
+@pytest.mark.slow
 def test_a_law_with_priors_stands_for_its_predictive_law_with_its_error_counted():
     samples = two_samples()
     table = lk.assign(samples, location, RowMean(lambda x, law: law.log_prob(x))).summary()
@@ -201,6 +203,7 @@ def picks(hypothesis, criterion, count):
     return study.sel(criterion="own", versus="assign"), study["coverage"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "criterion", ["predictive", "posterior", "evidence", "energy", "stein", "kl", "ks", ABSOLUTE, MEDIAN], ids=str
 )

@@ -160,6 +160,7 @@ def test_in_a_hypothesis_with_a_prior():
     np.testing.assert_allclose(lk.Hypothesis(model).fit(x).log_prob(new), truth, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_false_bound_raises_under_jit_and_vmap():
     @quick_jit
     @jax.vmap

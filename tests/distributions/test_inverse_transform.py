@@ -88,6 +88,7 @@ def test_a_discrete_law():
     np.testing.assert_allclose(law.log_prob(k), stats.poisson(3).logpmf(k), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_atoms_stay_on_the_integers_when_the_formula_rounds():
     law, k = InverseTransform(lambda x: jnp.where(x < -1, 0, 1 - 0.6 ** jnp.floor(x + 1))), np.arange(6.0)
     np.testing.assert_array_equal(law.icdf(stats.geom(0.4, -1).cdf(k) - 1e-3), k)
@@ -257,6 +258,7 @@ def test_in_a_plate_under_nuts():
     assert stats.kstest(run()[::5], stats.gamma(31, scale=1 / (1 + x.sum())).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_library_draws_from_it_in_bulk(monkeypatch):
     calls, original = [], InverseTransform.bulk_sampler
 

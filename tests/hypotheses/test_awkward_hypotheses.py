@@ -66,6 +66,7 @@ def test_a_fitted_term_cannot_vanish_with_its_column(model):
     assert lk.Hypothesis(functools.partial(model, z=None), draws).log_prob(0.0) == pytest.approx(stats.norm.logpdf(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "jit"])
 def test_an_index_out_of_range_is_named_wherever_a_model_is_used(wrap):
     def counts(g, y=None):

@@ -83,6 +83,7 @@ CONJUGATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_fitted", [False, True], ids=["prior", "posterior"])
 @pytest.mark.parametrize("name", CONJUGATE)
 def test_conjugate_closed_forms(name, is_fitted, rng):
@@ -95,10 +96,22 @@ def test_conjugate_closed_forms(name, is_fitted, rng):
 
     pointwise = np.array([[exact(x.iloc[[i]]) for i in range(30)] for x in samples])
     np.testing.assert_allclose(hypothesis.log_prob(samples[1]), pointwise[1], atol=0.01)
-    np.testing.assert_allclose(lk.assign(samples, hypothesis).scores, pointwise.mean(1), atol=0.01)
+    of_rows, of_whole = regression_allowances(reference[: 25 * is_fitted], samples) if name == "regression" else (0, 0)
+    np.testing.assert_allclose(lk.assign(samples, hypothesis).scores, pointwise.mean(1) + of_rows, atol=0.01)
     np.testing.assert_allclose(
-        lk.assign(samples, hypothesis, "evidence").scores, [exact(x) / 30 for x in samples], atol=0.01
+        lk.assign(samples, hypothesis, "evidence").scores,
+        np.array([exact(x) / 30 for x in samples]) + of_whole,
+        atol=0.01,
     )
+
+
+def regression_allowances(reference, samples):
+    """Each sample's entropy for a row, less the mean over the samples: row by row, and of the sample as a whole."""
+    known, *new = (np.column_stack([np.ones(len(table)), table.z]) for table in (reference, *samples))
+    covariance = np.linalg.inv(np.eye(2) / 4 + known.T @ known / 0.49)
+    spreads = [rows @ covariance @ rows.T + 0.49 * np.eye(len(rows)) for rows in new]
+    entropies = np.array([[np.log(np.diag(own)).mean(), np.linalg.slogdet(own)[1] / len(own)] for own in spreads]) / 2
+    return (entropies - entropies.mean(0)).T
 
 
 def test_a_vague_prior_with_data_in_its_tail(rng):
@@ -124,6 +137,7 @@ def test_data_far_from_a_fitted_posterior_and_a_growing_reference(rng):
     assert scores[0] == pytest.approx(lk.assign(samples, dist.Normal(2, 1)).scores[0], abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_error_of_a_users_draws_is_counted_and_honest(rng):
     x, misses = [np.array([1.5, 2.5, 2.0]), np.zeros(3)], []
     for _ in range(60):
@@ -138,6 +152,7 @@ def test_the_error_of_a_users_draws_is_counted_and_honest(rng):
     assert (far.summary().standard_error > 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["predictive", "posterior", "evidence"])
 def test_no_criterion_prefers_a_size(criterion, rng):
     hypothesis = lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 0.3, 2000)})
@@ -148,6 +163,7 @@ def test_no_criterion_prefers_a_size(criterion, rng):
     assert abs(np.mean(gaps)) < 3 * stats.sem(gaps)
 
 
+@pytest.mark.slow
 def test_posterior_probabilities_are_calibrated(rng):
     hypothesis, stated, right = lk.Hypothesis(unknown_mean, {"mean": rng.normal(0, 1, 2000)}), [], []
     for seed in range(250):
@@ -211,6 +227,7 @@ def test_reparameterised_models_and_a_discrete_latent_for_each_row(rng):
     )
 
 
+@pytest.mark.slow
 def test_sampling_and_use_in_the_risk(rng):
     prior = lk.Hypothesis(unknown_mean)
     assert prior.sample(4000).std() == pytest.approx(1, rel=0.05)
@@ -313,6 +330,7 @@ def test_the_gallerys_fixed_model():
     assert lk.risk(model, [model, dist.Normal(2)], 5).value == pytest.approx(9.8993028e-03)
 
 
+@pytest.mark.slow
 def test_the_risks_interval_covers_the_error_of_averaging_over_the_prior():
     def model(x=None):
         numpyro.sample("x", dist.Normal(numpyro.sample("mean", dist.Normal(0, 2)), 1), obs=x)

@@ -139,6 +139,7 @@ def test_a_scalar_mean_serves_each_coordinate_in_a_model():
     assert lk.Hypothesis(model).log_prob(np.ones((1, 2))) == pytest.approx(-np.log(2 * np.pi))
 
 
+@pytest.mark.slow
 def test_draws_far_from_the_ordinary():
     assert stats.kstest((draws(dist.Poisson(1e14)) - 1e14) / 1e7, "norm").pvalue > 1e-3
     assert draws(dist.TruncatedNormal(low=100, high=101)).mean() == pytest.approx(100.009998, abs=5e-4)

@@ -131,7 +131,9 @@ def test_mask_scale_and_factor_count_as_in_the_joint_density():
         numpyro.factor("penalty", -0.1 * y**2)
 
     joint = [numpyro.infer.util.log_density(model, (t.z.values, t.y.values), {}, {})[0] / len(t) for t in TABLES]
-    result = lk.assign(TABLES, model)
+    with pytest.raises(ValueError, match="designs differ.*'penalty'"):
+        lk.assign(TABLES, model)
+    result = lk.assign(TABLES, model, lk.criteria.RowMean(lambda x, law: law.log_prob(x)))
     np.testing.assert_allclose(result.scores, joint)
     assert result.summary().typicality.isna().all()
     assert "'penalty'" in repr(result)
@@ -261,7 +263,7 @@ def test_censored_rows_score_their_survival_and_are_not_simulated():
         sample("t", dist.RightCensoredDistribution(dist.Weibull(1, 2), censored), obs=t)
 
     summary = lk.assign([{"t": [t], "censored": [True]} for t in (7.0, 10.0)], model).summary()
-    np.testing.assert_allclose(summary.score, [-49, -100])
+    np.testing.assert_allclose(summary.mean_log_density, [-49, -100])
     assert summary.typicality.isna().all()
 
 

@@ -177,6 +177,7 @@ def test_the_least_favourable_prior_may_leave_a_population_out():
     assert rule.predict(100.0) == 2
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(0, 2**32), st.integers(2, 4))
 def test_discrete_minimax_matches_a_programme_over_all_rules(seed, count):

@@ -146,6 +146,7 @@ def test_separate_modes_get_their_weights():
         assert (posterior.kernel, posterior.converged) == (kernel, 0)
 
 
+@pytest.mark.slow
 def test_a_likelihood_behind_a_callback():
     def model():
         x = sample("x", dist.Normal(0, 5).expand([2]))

@@ -42,6 +42,7 @@ def test_a_bayes_risk_that_rests_on_rare_events(hypothesis, candidates, n, truth
     assert result.value == pytest.approx(truth, abs=np.ptp(result.interval))
 
 
+@pytest.mark.slow
 def test_a_bayes_risk_of_vectors_that_seldom_vary():
     scarce = with_prior(lambda chance: Bernoulli(chance * np.ones(2)).to_event(1), 0.005, 0.015)
     result = lk.risk(Bernoulli(np.full(2, 0.1)), [scarce, scarce], 1, rtol=0.1)

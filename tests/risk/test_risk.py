@@ -47,6 +47,7 @@ def test_the_papers_formula_in_the_reference_table(shared):
         assert (paper.value, paper.interval) == (pytest.approx(row.paper_formula, rel=1e-6, abs=0), (0, 1))
 
 
+@pytest.mark.slow
 @given(st.floats(1.02, 30), st.integers(1, 300), st.integers(1, 300), st.sampled_from([1, 1, 3, 50]))
 def test_normals_of_different_scales_give_the_f_law(ratio, first, second, dimension):
     shape = np.zeros(dimension)
@@ -198,6 +199,7 @@ AGAINST_SIMULATION = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGAINST_SIMULATION)
 def test_saddlepoint_agrees_with_simulation(name):
     result = lk.risk(*AGAINST_SIMULATION[name])
@@ -206,12 +208,14 @@ def test_saddlepoint_agrees_with_simulation(name):
     assert abs(result.value - simulated.value) < np.hypot(np.ptp(result.interval), np.ptp(simulated.interval))
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_simulation_covers():
     truth = stats.f.sf(1.3**2, 10, 10)
     results = [lk.risk(Normal(), [Normal(), Normal(0, 1.3)], 10, "simulate", 0.1, seed=seed) for seed in range(200)]
     assert np.mean([r.interval[0] <= truth <= r.interval[1] for r in results]) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_interval_from_a_pool_covers():
     # This law is N(0, I), written so that it cannot be split into coordinates.
     def disguised(scale):
@@ -258,6 +262,7 @@ def test_a_prior_whose_values_tie_by_symmetry():
     assert lk.risk(Normal(), [either_side, either_side], 10, max_draws=10**7).value == 0
 
 
+@pytest.mark.slow
 def test_models_without_priors_are_the_laws_they_describe():
     def plated(y):
         with numpyro.plate("rows", len(y)):

@@ -124,6 +124,7 @@ def test_ks_agrees_with_scipy(hypothesis, frozen, n):
     assert -lk.closest(x, hypothesis, "ks").scores.to_numpy() == pytest.approx(expected, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_counts():
     rng, k = np.random.default_rng(0), np.arange(40)
     x = np.array([rng.poisson(3, 2000), rng.poisson(4, 2000)])
@@ -168,6 +169,7 @@ def test_stein_sees_a_distant_sample_under_heavy_tails():
     ).confidence_set() == [1]
 
 
+@pytest.mark.slow
 @given(st.floats(-8, 8), st.floats(-100, 100), st.sampled_from(ALL))
 def test_units_and_order_do_not_matter(log_unit, shift, name):
     x, unit = np.random.default_rng(0).logistic(size=(2, 40)), 10.0**log_unit
@@ -186,6 +188,7 @@ def location(x=None):
     numpyro.sample("x", dist.Normal(numpyro.sample("loc", dist.Normal(0, 10)), 1), obs=x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_a_hypothesis_with_draws_stands_for_its_predictive_law(name):
     rng = np.random.default_rng(0)
@@ -218,8 +221,8 @@ def test_a_sample_outside_the_support():
     assert lk.closest(samples, dist.Exponential(1)).best == "outside"
 
 
-def regression(x, y=None):
-    numpyro.sample("y", dist.Normal(x, 1), obs=y)
+def by_factor(x, y):
+    numpyro.factor("y", -((y - x) ** 2))
 
 
 @pytest.mark.parametrize(
@@ -231,7 +234,7 @@ def regression(x, y=None):
         ([0.1, 0.2], Unnormalized(lambda x: x**2), "stein", "does not fall off"),
         ([[0.1, 2], [3, 4]], Unnormalized(lambda x: jnp.where(x[0] < x[1], -x @ x, -jnp.inf)), "stein", "not a box"),
         ([0.1, np.nan], NORMAL, "energy", "Sample 0 has a missing value in row 1"),
-        ({"x": [1.0, 2.0], "y": [1.5, 2.5]}, regression, "energy", "conditions on 'x'"),
+        ({"x": [1.0, 2.0], "y": [1.5, 2.5]}, by_factor, "energy", "quantile residual, and it has none"),
         ([0.1, 0.2], NORMAL, "predictive", "criterion must be one of 'energy'"),
     ],
 )

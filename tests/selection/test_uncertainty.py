@@ -17,6 +17,7 @@ LAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[400, 20, 20, 40], [400, 20], [20, 400], [20] * 20], ids=str)
 @pytest.mark.parametrize("law", LAWS)
 def test_the_set_covers_a_tied_best(law, sizes):
@@ -34,6 +35,7 @@ def test_the_set_drops_a_sample_five_standard_errors_behind(sizes):
     assert np.mean([0 not in result.confidence_set(0.95) for result in results]) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[30, 30], [20, 50, 200, 40, 20]], ids=str)
 def test_the_mean_risk_is_the_error_rate(sizes):
     rng, risks, errors = np.random.default_rng(3), [], []

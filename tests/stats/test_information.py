@@ -55,6 +55,7 @@ def regression(law):
     return model
 
 
+@pytest.mark.slow
 @given(st.sampled_from([0.0, 1e-17, -3.0, 1e9]), st.floats(1e-6, 1e6))
 def test_a_normal_in_any_units_without_its_priors(loc, scale):
     table = fisher_information(normal, {"scale": scale, "loc": loc})

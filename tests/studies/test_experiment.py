@@ -41,6 +41,7 @@ def test_the_fisher_model_agrees_with_the_exact_risk_and_the_errors_are_honest()
     assert (study.attrs["seed"], study.attrs["numpyro_version"]) == (0, numpyro.__version__)
 
 
+@pytest.mark.slow
 def test_a_conjugate_refit_agrees_with_its_closed_form():
     def exact(n, size):
         """The predictive law is normal about the posterior mean, so each score is a noncentral chi-square."""

@@ -299,6 +299,8 @@ def design_of(law: Law) -> Design | None:
     is_one_part = len(set(density.counted) - law.family.reading.hidden.keys()) == 1
     if is_one_part and not (law.covariates or law.family.reading.masked or isinstance(law.family.row_sampler, str)):
         return None
+    if len(law.columns) == 1 and not density.observed:  # a factor's only column is the outcome
+        return None
     if not law.family.designs:
         law.family.designs.append(Design(law.family))
     return law.family.designs[0]
