@@ -101,7 +101,8 @@ class Window:
 
     def _means_beyond(self, sample: Censored, chosen: np.ndarray, marks: np.ndarray, sign: int, count: int) -> Any:
         """For each mark and row. The stretches between marks are added to the last one's, from the outside in."""
-        last = self._stretch(sample, chosen, *sorted((sign * marks[-1], sign * np.inf)), count)
+        low, high = sorted((sign * marks[-1], sign * np.inf))
+        last = self._stretch(sample, chosen, low, high, count)
         mass, means = logsumexp(last.log_weights, axis=1), [last.mean]
         for start, width in zip(marks[-2::-1], np.diff(marks)[::-1]):
             times = np.tile(sign * (start + width * _GAUSS), (len(chosen), 1))
