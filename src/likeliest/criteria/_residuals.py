@@ -21,7 +21,7 @@ from likeliest.criteria._expectations import without_flags
 from likeliest.criteria._observed import Observed, observe, on_rows
 from likeliest.criteria._tally import refuse_bad_scores
 
-_DRAWS, _AT_ONCE, _NODES = 256, 2**20, 16
+_DRAWS, _AT_ONCE, _NODES = 256, 2**20, 32
 _LEAST = 1e-16
 
 
@@ -116,11 +116,13 @@ class Residuals:
 
         start, stop = (cdf(limit)[:, None] for limit in limits)
 
+        # One grid serves the intervals and the whole law, or the likelihood of the tilt could grow without bound.
+        grid = np.hstack([0 * start, start + (stop - start) * np.linspace(0, 1, _NODES + 1), 0 * stop + 1])
+
         def nodes(low: np.ndarray, high: np.ndarray) -> tuple[Nodes, np.ndarray]:
-            inner = np.linspace(np.clip(low, start, stop), np.clip(high, start, stop), _NODES + 1, axis=1)[..., 0]
-            edges = np.hstack([np.minimum(low, inner[:, :1]), inner, np.maximum(high, inner[:, -1:])]).clip(low, high)
-            middles = ((edges[:, 1:] + edges[:, :-1]) / 2).clip(start, stop)
-            return Nodes(np.log(np.maximum(np.diff(edges), 1e-300)), 2 * middles - 1), edges
+            edges = grid.clip(low, high)
+            widths = np.where(low < high, np.diff(edges), (grid[:, :-1] <= low) & (low <= grid[:, 1:]))
+            return Nodes(np.log(np.maximum(widths, 1e-300)), grid[:, 1:] + grid[:, :-1] - 1), edges
 
         low, high = (np.where(sample.is_censored, cdf(ends), own)[:, None] for ends in sample.ends.T)
         (seen, edges), (whole, _) = nodes(low, high), nodes(0 * low, 0 * low + 1)
