@@ -109,15 +109,16 @@ DESIGNS = {
 
 def runs(name, count, repeats, rule=lk.assign, n=150, **options):
     (model, observe, designs), rng = DESIGNS[name], np.random.default_rng(0)
-    for _ in range(repeats):
-        yield rule([observe(rng, n, design) for design in designs[:count]], model, nan_policy="omit", **options)
+    for seed in range(repeats):
+        samples = [observe(rng, n, design) for design in designs[:count]]
+        yield rule(samples, model, nan_policy="omit", seed=seed, **options)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", DESIGNS)
 def test_two_samples_of_one_law_tie_in_any_designs(name):
-    results = list(runs(name, 2, 100 if name == "prior" else 250))
+    results = list(runs(name, 2, 250))
     assert 0.4 <= np.mean([result.best for result in results]) <= 0.6
     assert np.mean([[index in result.confidence_set() for index in (0, 1)] for result in results], 0).min() >= 0.93
 
@@ -126,15 +127,15 @@ def test_two_samples_of_one_law_tie_in_any_designs(name):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", DESIGNS)
 def test_five_samples_of_one_law_are_covered_in_any_designs(name):
-    sets = [result.confidence_set() for result in runs(name, 5, 60 if name == "prior" else 120)]
+    sets = [result.confidence_set() for result in runs(name, 5, 300 if name == "interval" else 120)]
     assert np.mean([[index in kept for index in range(5)] for kept in sets], 0).min() >= 0.93
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["right", "left", "interval", "exposure", "trials", "noise", "nan"])
 def test_closest_ties_in_any_designs(name):
-    results = list(runs(name, 2, 150, lk.closest))
-    assert 0.38 <= np.mean([result.best for result in results]) <= 0.62  # 3 standard errors
+    results = list(runs(name, 2, 250, lk.closest))
+    assert 0.4 <= np.mean([result.best for result in results]) <= 0.6
     assert np.mean([[index in result.confidence_set() for index in (0, 1)] for result in results], 0).min() >= 0.93
 
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 _AT_RISK = 20
 _DEGREE = 4
-_RIDGE = 0.05  # a prior on the tilt, which matters only in directions that the intervals cannot see
+_RIDGE = 1.0  # a prior on the tilt, which matters only in directions that the intervals cannot see
 
 
 def common_window(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float]:
