@@ -402,3 +402,15 @@ def test_a_distance_that_needs_the_support_sees_it_through_the_residuals(rng):
     samples[0]["y"] = np.append(2.5, samples[0]["y"][1:])
     table = lk.closest(samples, counts, "kl").summary()
     assert table["score"][0] == -np.inf < table["score"][1] and table["impossible"].tolist() == [1, 0]
+
+
+@pytest.mark.slow
+def test_huge_frequencies_with_covariates_have_a_typicality():
+    tables = [{"sd": [1.0, 2.0], "y": [size, 2 * size], "n": [1e9, 3e9]} for size in (1.0, 1.1)]
+    typicality = lk.assign(tables, measured, weights="n").summary()["typicality"]
+    assert typicality[1] == 0 and typicality.notna().all()
+
+
+def test_proportions_are_not_frequencies():
+    with pytest.raises(ValueError, match="add up to 1, but .* Multiply proportions"):
+        lk.assign([{"x": [0, 1], "p": [0.7, 0.3]}] * 2, dist.Bernoulli(0.3), weights="p")

@@ -25,7 +25,7 @@ def familiar(value: Any) -> Any:
     if isinstance(found, nw.LazyFrame):
         raise TypeError("A lazy table has no rows yet. Call its collect method first.")
     if isinstance(found, nw.DataFrame):
-        return Table(found)
+        return ForeignTable(found)
     if not isinstance(found, nw.Series):
         return value
     # The categories of Polars' Categorical are in no order of the user's, unlike an Enum's or an Arrow dictionary's.
@@ -36,7 +36,7 @@ def familiar(value: Any) -> Any:
     return found.to_numpy()
 
 
-class Table(Mapping[str, Any]):
+class ForeignTable(Mapping[str, Any]):
     """Only the columns that are asked for are converted."""
 
     def __init__(self, frame: Any) -> None:

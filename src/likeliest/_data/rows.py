@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_REPEATED = 10**8
+MOST_REPEATED = 10**7
 
 Shape = tuple[int, ...]
 Columns = dict[str, Any]
@@ -37,6 +37,13 @@ def as_matrix(columns: Columns, count: int) -> np.ndarray:
 def thinned(columns: Columns, most: int) -> Columns:
     """A copy of at most that many rows, evenly spaced."""
     return {name: np.array(column[:: -(-column.shape[0] // most)], float) for name, column in columns.items()}
+
+
+def repeated(columns: Columns, counts: np.ndarray) -> Columns | None:
+    """Each row as often as it counts; None if the counts are fractions or too many."""
+    if (counts % 1).any() or counts.sum() > MOST_REPEATED:
+        return None
+    return {name: column.repeat(counts.astype(int), axis=0) for name, column in columns.items()}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -116,13 +123,12 @@ class Rows:
         if self.weights is None:
             return self
         self.checked()  # so that an error gives the user's own row
-        if (self.weights % 1).any() or self.weights.sum() > _MOST_REPEATED:
+        if (columns := repeated(self.read(slice(None)), self.weights)) is None:
             raise ValueError(
-                f"{self.name} has weights that are fractions or sum to more than {_MOST_REPEATED:,}, so its rows "
+                f"{self.name} has weights that are fractions or sum to more than {MOST_REPEATED:,}, so its rows "
                 "cannot be repeated. Use the criterion 'predictive' or a RowMean, which weigh the rows instead."
             )
-        chosen = np.arange(self.size).repeat(self.weights.astype(int))
-        return dataclasses.replace(self, columns=take(self.read(slice(None)), chosen), size=len(chosen), weights=None)
+        return dataclasses.replace(self, columns=columns, size=length(columns), weights=None)
 
     def require_some(self, complete: int) -> None:
         if not complete:

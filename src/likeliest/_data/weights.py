@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from likeliest._data.foreign import familiar
-from likeliest._data.rows import Columns, length, take
+from likeliest._data.rows import MOST_REPEATED, Columns, length, take
 from likeliest._data.samples import Column, is_table, read_table
-
-MOST_REPEATED = 10**7
 
 
 def read_weights(sample: Any, column: Hashable, size: int, where: str, omit: bool | None) -> np.ndarray:
@@ -31,18 +29,22 @@ def as_weights(values: Column, column: Hashable, size: int, where: str, omit: bo
         raise ValueError(f"{where} has {found} in row {row} of {column!r}. Give each row a finite count of 0 or more.")
     if not weights.any():
         raise ValueError(f"{where} has only weights of 0 in {column!r}. Leave it out, or pass some observations.")
+    if weights.sum() < 1 + 1e-6 and (weights % 1).any():
+        raise ValueError(
+            f"{where} has weights in {column!r} that add up to {weights.sum():.3g}, but they are taken as numbers of "
+            "observations. Multiply proportions by the size of the sample."
+        )
     return weights
 
 
-def repeated(columns: Columns, counts: np.ndarray) -> Columns | None:
-    """Each row as often as it counts; None if the counts are fractions or too many."""
-    if (counts % 1).any() or counts.sum() > MOST_REPEATED:
-        return None
-    return {name: column.repeat(counts.astype(int), axis=0) for name, column in columns.items()}
+def whole_counts(weights: np.ndarray) -> np.ndarray:
+    """Counts in the same proportions that can be repeated. Those that already can be are unchanged."""
+    total = min(np.ceil(weights.sum()), MOST_REPEATED)
+    return np.diff(np.round(weights.cumsum() * (total / weights.sum())), prepend=0)
 
 
 def runs(columns: Columns) -> tuple[Columns, np.ndarray]:
-    """The opposite of :func:`repeated`: one of each run of equal rows, and the run's length."""
+    """The opposite of repeating rows: one of each run of equal rows, and the run's length."""
     changes = [(column[1:] != column[:-1]).any(tuple(range(1, column.ndim))) for column in columns.values()]
     starts = np.flatnonzero(np.append(True, np.logical_or.reduce(changes)))
     return take(columns, starts), np.diff(starts, append=length(columns))

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from likeliest._data.levels import unknown_level
-from likeliest._data.rows import Columns, Shape
+from likeliest._data.rows import Columns, Shape, repeated
 from likeliest._data.samples import column_name
-from likeliest._data.weights import repeated
 from likeliest._laws.binding import UNBOUND, Binding, probe_rows
 from likeliest._laws.family import RowSampler
 from likeliest._laws.law import Law

@@ -11,9 +11,8 @@ from numpyro.infer import MCMC
 
 from likeliest._data.checks import check_choice, check_count
 from likeliest._data.foreign import familiar
-from likeliest._data.rows import Columns, join, length
+from likeliest._data.rows import MOST_REPEATED, Columns, join, length, repeated
 from likeliest._data.samples import is_table
-from likeliest._data.weights import MOST_REPEATED, repeated
 from likeliest._hypothesis.belief import Belief
 from likeliest._hypothesis.joint import Prior
 from likeliest._hypothesis.pool import Pool, log_predictive

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from likeliest._data.foreign import Table, familiar
+from likeliest._data.foreign import ForeignTable, familiar
 from likeliest._data.levels import as_categories, as_codes, common_levels
 from likeliest._data.rows import Columns
 from likeliest._data.samples import (
@@ -103,7 +103,7 @@ def _read_settings(model: Model, samples: Sequence[Any], names: Sequence[str], k
     remembered = known.settings if known else {}
     settings, keys = dict(remembered), arguments(model) if any(map(is_table, samples)) else {}
     for sample in samples:
-        if isinstance(sample, Mapping) and not isinstance(sample, Table):
+        if isinstance(sample, Mapping) and not isinstance(sample, ForeignTable):
             settings = {key: sample[key] for key in keys if key in sample and _is_setting(sample[key])} | settings
     for key, value in settings.items():
         for sample, name in zip(samples, names):

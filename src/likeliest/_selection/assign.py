@@ -9,6 +9,7 @@ import numpy as np
 from likeliest._data.checks import check_choice
 from likeliest._data.rows import Columns, Rows, as_matrix, length, take
 from likeliest._data.samples import grouping_columns, labelled, names_of
+from likeliest._data.weights import whole_counts
 from likeliest._hypothesis.reading import check_is_law, coordinate_names, read_samples
 from likeliest._jax.precision import require_float64
 from likeliest._jax.seeds import Seed, read_seed
@@ -137,10 +138,10 @@ def _covariates(law: Law, samples: Sequence[Rows], scores: Scores) -> Callable[[
         if scores.omitted[0, index] or scores.complete is not None:
             is_complete = np.isfinite(as_matrix(rows.read(slice(None)), rows.size)).all(1)
             own, weights = (
-                take({n: c[:] for n, c in own.items()}, is_complete),
+                take({n: np.asarray(c[:], float) for n, c in own.items()}, is_complete),
                 None if weights is None else weights[is_complete],
             )
         elif is_small:
             own = {name: np.array(column[:], float) for name, column in own.items()}
-        kept.append(Rows(own, length(own), weights=None if weights is None else weights.round()))
+        kept.append(Rows(own, length(own), weights=None if weights is None else whole_counts(weights)))
     return lambda: [rows.repeated().columns for rows in kept]

@@ -176,7 +176,8 @@ class _IndependentRows(NamedTuple):
     def _from_cumulants(self, scores: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
         """A skew-corrected normal tail, or None if the mean is too far from normal for one."""
         r = _FEW_REPLICATES
-        rows = sizes.max() if self.covariates else min(4 * sizes.max(), _MOST_DRAWS_WITHOUT_COVARIATES // r)
+        rows = min(4 * sizes.max(), _MOST_DRAWS_WITHOUT_COVARIATES // r)
+        rows = length(self.covariates) if self.covariates else rows
         sums = np.zeros(3)
         for block in self._simulate(r, rows):
             centre = block.mean(0)  # each row has its own law, given its covariates
