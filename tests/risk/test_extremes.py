@@ -73,3 +73,11 @@ def test_plans_count_the_error_of_averaging_over_a_prior():
 
     size = lk.sample_size(location, [Normal(0.5), Normal(1)], risk=1e-4)
     assert size == pytest.approx(lk.sample_size(Normal(0, 5**0.5), [Normal(0.5), Normal(1)], risk=1e-4), rel=0.01)
+
+
+@pytest.mark.parametrize("total", [2000, 10**9])
+def test_a_multinomial_of_any_total_has_a_typicality(total, rng):
+    chances = np.array([0.2, 0.3, 0.5])
+    samples = [rng.multinomial(total, own, 20) for own in (chances, [0.25, 0.25, 0.5])]
+    typicality = lk.assign(samples, dist.Multinomial(total, chances)).summary()["typicality"]
+    assert typicality[0] > 0.01 > typicality[1]
