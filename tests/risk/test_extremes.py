@@ -1,7 +1,7 @@
 import numpy as np
 import numpyro
 import pytest
-from numpyro.distributions import Bernoulli, Cauchy, LogNormal, Normal, Pareto, Poisson, StudentT
+from numpyro.distributions import Bernoulli, Cauchy, LogNormal, Multinomial, Normal, Pareto, Poisson, StudentT
 from scipy import integrate, stats
 
 import likeliest as lk
@@ -79,5 +79,5 @@ def test_plans_count_the_error_of_averaging_over_a_prior():
 def test_a_multinomial_of_any_total_has_a_typicality(total, rng):
     chances = np.array([0.2, 0.3, 0.5])
     samples = [rng.multinomial(total, own, 20) for own in (chances, [0.25, 0.25, 0.5])]
-    typicality = lk.assign(samples, dist.Multinomial(total, chances)).summary()["typicality"]
+    typicality = lk.assign(samples, Multinomial(total, chances)).summary()["typicality"]
     assert typicality[0] > 0.01 > typicality[1]

@@ -130,6 +130,8 @@ class Residuals:
         cell = (chances.cumsum(1) < rng.random((len(own), 1))).sum(1, keepdims=True).clip(max=_NODES + 1)
         left, right = (np.take_along_axis(edges, cell + side, 1) for side in (0, 1))
         drawn, noise = left + (right - left) * rng.random(left.shape), rng.random(left.shape)
+        for is_beyond in drawn < start, drawn > stop:  # spread evenly, so that they add little noise of their own
+            noise[is_beyond] = (rng.permutation(is_beyond.sum()) + noise[is_beyond]) / max(is_beyond.sum(), 1)
         drawn = np.select([drawn < start, drawn > stop], [start * noise, stop + (1 - stop) * noise], drawn)
         hidden = (np.minimum(high, stop) - np.maximum(low, start)).clip(0)
         return drawn[:, 0], float(hidden.mean())
