@@ -134,7 +134,7 @@ def test_five_samples_of_one_law_are_covered_in_any_designs(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["right", "left", "interval", "exposure", "trials", "noise", "nan"])
 def test_closest_ties_in_any_designs(name):
-    results = list(runs(name, 2, 250, lk.closest))
+    results = list(runs(name, 2, 600 if name == "left" else 250, lk.closest))
     assert 0.4 <= np.mean([result.best for result in results]) <= 0.6
     assert np.mean([[index in result.confidence_set() for index in (0, 1)] for result in results], 0).min() >= 0.93
 
