@@ -13,7 +13,7 @@ from likeliest._data.rows import Columns, Shape, length, take
 from likeliest._jax.compiling import compiled, materialise
 from likeliest._jax.seeds import as_key
 from likeliest._laws.protocol import LogDensity, Parameters, Sampler
-from likeliest._numerics.blocks import map_blocks
+from likeliest._numerics.blocks import map_blocks, pad_rows
 
 PRIOR_BLOCK = 4096
 _SIZE_CLASSES = (2**9, 2**13, 2**16)
@@ -80,7 +80,9 @@ def score_rows(log_density: LogDensity, rows: Columns) -> np.ndarray:
     floats, count = {name: np.asarray(column, float) for name, column in rows.items()}, length(rows)
     if not count:
         return np.empty(0)
-    return map_blocks(functools.partial(_score_block, log_density), floats, block_size_for(rows))
+    if count <= (size := block_size_for(rows)):  # walking the pytrees would slow a small call of assign by 5%
+        return np.asarray(_score_block(log_density, {name: pad_rows(c, size) for name, c in floats.items()}))[:count]
+    return map_blocks(functools.partial(_score_block, log_density), floats, size)
 
 
 @compiled
