@@ -48,9 +48,11 @@ class Predictive(MeanOfRows):
     def _has_alike_rows(self) -> bool:
         """Whether whole rows need no allowance for their design."""
         design = self.design
-        if design is None or not (design.has_masks or design.censored):
-            return design is None or not self.law.covariates or (design.has_constant_spread and not self.law.parameters)
-        return False
+        if design is None:
+            return True
+        if design.has_masks or design.censored:
+            return False
+        return not self.law.covariates or (design.has_constant_spread and not self.law.parameters)
 
     @cached_property
     def _centred(self) -> Law | None:
@@ -58,8 +60,12 @@ class Predictive(MeanOfRows):
         design = self.design
         if design is None or design.has_masks or design.censored or self.law.parameters or not design.closed_form:
             return None
-        expected = design.expected_at(self.law.model.fixed)
-        return dataclasses.replace(self.law, log_density=Partial(_less, self.law.log_density, expected, 0.0))
+        return self._centred_at(0.0)
+
+    def _centred_at(self, baseline: float) -> Law:
+        assert self.design is not None
+        expected = self.design.expected_at(self.law.model.fixed)
+        return dataclasses.replace(self.law, log_density=Partial(_less, self.law.log_density, expected, baseline))
 
     @property
     def _plain_rows(self) -> Law:
@@ -69,10 +75,7 @@ class Predictive(MeanOfRows):
     def row_law(self) -> Law | None:
         if self._has_alike_rows:
             return predictive_law(self.law, self.seen, np.random.default_rng(0), self.has_fine_pool)
-        if self._centred is None:
-            return None
-        log_density, expected, _ = self._centred.log_density.args  # type: ignore[attr-defined]
-        return dataclasses.replace(self.law, log_density=Partial(_less, log_density, expected, self._baseline))
+        return None if self._centred is None else self._centred_at(self._baseline)
 
     @cached_property
     def _baseline(self) -> float:
